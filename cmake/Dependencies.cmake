@@ -1,0 +1,27 @@
+# Finds the system's libraries. A folder asks for those that it uses.
+
+# kiln_require(LIBRARY HEADER PACKAGE): PACKAGE is the Debian name, for the message.
+function(kiln_require library header package)
+  find_library(KILN_${library}_LIBRARY ${library})
+  find_path(KILN_${library}_INCLUDE ${header})
+  if(KILN_${library}_LIBRARY AND KILN_${library}_INCLUDE)
+    target_include_directories(kiln_core SYSTEM PUBLIC ${KILN_${library}_INCLUDE})
+    target_link_libraries(kiln_core PUBLIC ${KILN_${library}_LIBRARY})
+  else()
+    kiln_note_missing(${package})
+  endif()
+endfunction()
+
+function(kiln_note_missing package)
+  set_property(GLOBAL APPEND PROPERTY KILN_MISSING_PACKAGES ${package})
+endfunction()
+
+# Called last, so that one message lists everything to install.
+function(kiln_report_missing)
+  get_property(missing GLOBAL PROPERTY KILN_MISSING_PACKAGES)
+  if(missing)
+    list(REMOVE_DUPLICATES missing)
+    list(JOIN missing " " missing)
+    message(FATAL_ERROR "Packages are missing. On Debian or Ubuntu: sudo apt-get install ${missing}")
+  endif()
+endfunction()

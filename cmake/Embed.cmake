@@ -1,0 +1,23 @@
+# kiln_embed(TARGET SYMBOL FILE...) compiles files into TARGET as
+#   const kiln_embedded_file SYMBOL[];
+# which src/base/embedded.h describes. Each is known by its base name.
+function(kiln_embed target symbol)
+  set(code "#include \"base/embedded.h\"\n")
+  set(rows "")
+  set(paths "")
+  foreach(file IN LISTS ARGN)
+    get_filename_component(path ${file} ABSOLUTE)
+    get_filename_component(name ${file} NAME)
+    string(MAKE_C_IDENTIFIER "${symbol}_${name}" label)
+    file(READ ${path} hex HEX)
+    string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
+    string(APPEND code "static const char ${label}[] = \"${escaped}\";\n")
+    string(APPEND rows "    {\"${name}\", ${label}, sizeof ${label} - 1},\n")
+    list(APPEND paths ${path})
+  endforeach()
+  string(APPEND code "const kiln_embedded_file ${symbol}[] = {\n${rows}    {0}};\n")
+  set(output ${PROJECT_BINARY_DIR}/embedded/${symbol}.c)
+  file(CONFIGURE OUTPUT ${output} CONTENT "${code}" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${paths})
+  target_sources(${target} PRIVATE ${output})
+endfunction()

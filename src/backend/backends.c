@@ -1,0 +1,5 @@
+#include "backend/backend.h"
+
+const kiln_backend *const kiln_backends[] = {
+    NULL,
+};

@@ -1,0 +1,109 @@
+#include "base/blob.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Larger blobs get their own pages: those come zeroed, may be huge pages, and go back to the system
+ * on release. AddressSanitizer watches the heap only. */
+#ifdef __SANITIZE_ADDRESS__
+#define HEAP_LIMIT ((size_t)1 << 30)
+#else
+#define HEAP_LIMIT ((size_t)1 << 18)
+#endif
+
+static void free_storage(const kiln_blob *blob) {
+    if (blob->storage == KILN_BLOB_HEAP)
+        free(blob->data);
+    else if (blob->storage != KILN_BLOB_BORROWED)
+        munmap(blob->data, blob->size);
+}
+
+/* Takes the storage, also on failure. */
+static kiln_status adopt(void *data, size_t size, int storage, kiln_blob **out_blob) {
+    kiln_blob value = {.data = data, .size = size, .references = 1, .storage = storage};
+    *out_blob = malloc(sizeof value);
+    if (!*out_blob) {
+        free_storage(&value);
+        return kiln_no_memory();
+    }
+    memcpy(*out_blob, &value, sizeof value);
+    return NULL;
+}
+
+kiln_status kiln_blob_create(size_t size, kiln_blob **out_blob) {
+    *out_blob = NULL;
+    void *data;
+    if (size < HEAP_LIMIT) {
+        if (posix_memalign(&data, 64, size ? size : 1) != 0)
+            return kiln_no_memory();
+        return adopt(memset(data, 0, size), size, KILN_BLOB_HEAP, out_blob);
+    }
+    data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        return kiln_fail(KILN_NO_MEMORY, "out of memory: %zu MB more are needed", size >> 20);
+    madvise(data, size, MADV_HUGEPAGE);
+    return adopt(data, size, KILN_BLOB_PAGES, out_blob);
+}
+
+static kiln_status map_descriptor(int descriptor, kiln_blob **out_blob) {
+    struct stat info;
+    if (descriptor < 0 || fstat(descriptor, &info) != 0)
+        return kiln_fail(KILN_BAD_INPUT, "cannot open: %s", strerror(errno));
+    if (!S_ISREG(info.st_mode))
+        return kiln_fail(KILN_BAD_INPUT, "%s",
+                         S_ISDIR(info.st_mode) ? "is a folder, not a file" : "is not a plain file");
+    if (info.st_size == 0)
+        return kiln_blob_borrow("", 0, out_blob);
+    void *data = mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED)
+        return kiln_fail(KILN_BAD_INPUT, "cannot read: %s", strerror(errno));
+    return adopt(data, info.st_size, KILN_BLOB_FILE, out_blob);
+}
+
+kiln_status kiln_blob_map_file(const char *path, kiln_blob **out_blob) {
+    *out_blob = NULL;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
+    kiln_status status = map_descriptor(descriptor, out_blob);
+    if (descriptor >= 0)
+        close(descriptor);
+    return kiln_annotate(status, "%s", path);
+}
+
+kiln_status kiln_blob_borrow(const void *data, size_t size, kiln_blob **out_blob) {
+    return adopt((void *)data, size, KILN_BLOB_BORROWED, out_blob);
+}
+
+kiln_status kiln_blob_slice(kiln_blob *parent, size_t offset, size_t size, kiln_blob **out_blob) {
+    KILN_TRY(kiln_blob_borrow((char *)parent->data + offset, size, out_blob));
+    (*out_blob)->parent = kiln_blob_retain(parent->parent ? parent->parent : parent);
+    return NULL;
+}
+
+void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size) {
+    if ((blob->parent ? blob->parent : blob)->storage != KILN_BLOB_FILE)
+        return;
+    char *start = (char *)blob->data + offset;
+    size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    madvise(start - into_page, size + into_page, MADV_DONTNEED);
+}
+
+kiln_blob *kiln_blob_retain(kiln_blob *blob) {
+    if (blob)
+        atomic_fetch_add(&blob->references, 1);
+    return blob;
+}
+
+void kiln_blob_release(kiln_blob *blob) {
+    if (!blob || atomic_fetch_sub(&blob->references, 1) != 1)
+        return;
+    if (blob->parent)
+        kiln_blob_evict(blob, 0, blob->size);
+    kiln_blob_release(blob->parent);
+    free_storage(blob);
+    free(blob);
+}

@@ -1,0 +1,43 @@
+/* Large runs of bytes with shared ownership: files, weights, packed weights. */
+#ifndef KILN_BASE_BLOB_H
+#define KILN_BASE_BLOB_H
+
+#include "base/status.h"
+
+#include <stdatomic.h>
+
+/* Whoever creates a blob may fill it. Once shared it is read-only, and safe across threads. */
+typedef struct kiln_blob {
+    void *data;
+    size_t size;
+    atomic_int references;
+    enum {
+        KILN_BLOB_HEAP,
+        KILN_BLOB_PAGES,
+        KILN_BLOB_FILE,
+        KILN_BLOB_BORROWED
+    } storage;
+    struct kiln_blob *parent; /* what a slice keeps alive */
+} kiln_blob;
+
+/* Zeroed and aligned to 64 bytes. */
+kiln_status kiln_blob_create(size_t size, kiln_blob **out_blob);
+
+/* The file's bytes, read-only and not terminated. A failure names the path. */
+kiln_status kiln_blob_map_file(const char *path, kiln_blob **out_blob);
+
+/* A part of `parent`, which must hold that range. Nothing is copied. */
+kiln_status kiln_blob_slice(kiln_blob *parent, size_t offset, size_t size, kiln_blob **out_blob);
+
+/* Wraps memory that outlives the blob, such as an embedded file. */
+kiln_status kiln_blob_borrow(const void *data, size_t size, kiln_blob **out_blob);
+
+/* Says that a range will not be read again soon. If it is part of a file it stops counting as
+ * resident memory, and stays readable. */
+void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size);
+
+/* Both accept NULL. */
+kiln_blob *kiln_blob_retain(kiln_blob *blob);
+void kiln_blob_release(kiln_blob *blob);
+
+#endif

@@ -1,0 +1,37 @@
+/* The operator table: the one description of each operator, read by all later stages. */
+#ifndef KILN_GRAPH_OPS_H
+#define KILN_GRAPH_OPS_H
+
+#include "graph/graph.h"
+
+#include <pthreadpool.h>
+
+/* A node's operands on the host, by slot: dense, in C order, of their tensors' types. */
+typedef struct kiln_operands {
+    const void *const *inputs;
+    void *const *outputs;
+    pthreadpool_t threads; /* may be NULL */
+} kiln_operands;
+
+typedef struct kiln_op_info {
+    const char *name;
+    int required_inputs, input_slots; /* input_slots is 0 for any number */
+    int output_count;
+    bool takes_activation;
+    /* Checks attributes and inputs, and sets the outputs' shapes and types. */
+    kiln_status (*infer)(kiln_node *node);
+    /* A multiply-add counts as two. NULL for operators that only move data. */
+    int64_t (*flops)(const kiln_node *node);
+    /* The operator's definition: plain loops that sum in double. Includes the activation. */
+    kiln_status (*reference)(const kiln_node *node, const kiln_operands *operands);
+} kiln_op_info;
+
+const kiln_op_info *kiln_op_info_of(kiln_op op);
+
+int64_t kiln_node_flops(const kiln_node *node);
+
+/* The definition of every activation. For KILN_ACT_PRELU, pass the slope as alpha. */
+double kiln_activate(kiln_activation activation, double x);
+const char *kiln_activation_name(kiln_activation_kind kind);
+
+#endif
