@@ -27,6 +27,7 @@ typedef struct kiln_device_options {
 typedef struct kiln_compile_options {
     kiln_precision precision; /* FP32, or FP16 if the device has it */
     bool skip_tuning;         /* choose kernels by the cost model alone */
+    bool without_winograd;    /* convolve directly: slower, with less rounding error */
     const kiln_observer *observer;
     /* The `kernels` of an earlier program, or NULL. What does not fit this device is ignored. */
     const kiln_blob *kernels;
@@ -60,6 +61,7 @@ typedef struct kiln_bindings {
 struct kiln_backend {
     const char *name;
     bool wants_optimized_graph;
+    bool only_by_name; /* `auto` never picks it */
 
     /* Fails with KILN_UNAVAILABLE, saying why and what to install. */
     kiln_status (*count_devices)(int *out_count);

@@ -1,0 +1,216 @@
+#include "backend/host.h"
+
+#include "base/clock.h"
+#include "graph/ops.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+kiln_status kiln_host_count_devices(int *out_count) {
+    *out_count = 1;
+    return NULL;
+}
+
+kiln_status kiln_host_open(const kiln_backend *backend, const kiln_device_options *options,
+                           kiln_device **out_device) {
+    *out_device = NULL;
+    if (options->index != 0)
+        return kiln_fail(KILN_UNAVAILABLE, "there is no device %s:%d; use %s", backend->name,
+                         options->index, backend->name);
+    if (options->threads < 0 || options->threads > KILN_MAX_THREADS)
+        return kiln_fail(KILN_BAD_ARGUMENT, "the thread count must be 1 to %d, not %d",
+                         KILN_MAX_THREADS, options->threads);
+    int available = kiln_available_threads();
+    int threads = options->threads ? options->threads : available;
+    int pool_count = kiln_max(1, available / threads);
+    kiln_host_device *device = calloc(1, sizeof *device + pool_count * sizeof *device->pools);
+    if (!device)
+        return kiln_no_memory();
+    device->base.backend = backend;
+    snprintf(device->base.id, sizeof device->base.id, "%s", backend->name);
+    device->threads = threads;
+    device->pool_count = pool_count;
+    pthread_mutex_init(&device->lock, NULL);
+    kiln_status status = kiln_thread_pool_start(&device->pools[0], threads);
+    if (status)
+        kiln_host_close(&device->base);
+    else
+        *out_device = &device->base;
+    return status;
+}
+
+void kiln_host_close(kiln_device *base) {
+    kiln_host_device *device = (kiln_host_device *)base;
+    if (!device)
+        return;
+    for (int i = 0; i < device->pool_count; i++)
+        kiln_thread_pool_stop(&device->pools[i]);
+    pthread_mutex_destroy(&device->lock);
+    free(device);
+}
+
+static kiln_status deal_pool(kiln_host_device *device, const kiln_thread_pool **out_pool) {
+    pthread_mutex_lock(&device->lock);
+    kiln_thread_pool *pool = &device->pools[device->next_pool];
+    device->next_pool = (device->next_pool + 1) % device->pool_count;
+    kiln_status status = kiln_thread_pool_start(pool, device->threads);
+    pthread_mutex_unlock(&device->lock);
+    *out_pool = pool;
+    return status;
+}
+
+static size_t port_room(const kiln_buffer *buffer) {
+    bool is_port = buffer->kind == KILN_BUFFER_INPUT || buffer->kind == KILN_BUFFER_OUTPUT;
+    return is_port ? kiln_round_up(buffer->bytes, KILN_BUFFER_ALIGNMENT) : 0;
+}
+
+/* The ports have a blob of their own, whose pages a caller that binds its memory never touches. */
+static kiln_status allocate_buffers(kiln_host_session *session) {
+    const kiln_host_program *program = (const kiln_host_program *)session->base.program;
+    const kiln_plan *plan = program->base.plan;
+    size_t port_bytes = 0, arena_bytes = kiln_round_up(plan->arena_bytes, KILN_BUFFER_ALIGNMENT);
+    for (int i = 0; i < plan->buffers.count; i++)
+        port_bytes += port_room(plan->buffers.items[i]);
+    KILN_TRY(kiln_blob_create(arena_bytes + program->scratch_bytes, &session->arena));
+    KILN_TRY(kiln_blob_create(port_bytes, &session->ports));
+    session->base.bytes = session->arena->size + port_bytes;
+
+    char *arena = session->arena->data, *next_port = session->ports->data;
+    session->scratch = arena + arena_bytes;
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const kiln_buffer *buffer = plan->buffers.items[i];
+        char *address = next_port;
+        if (buffer->kind == KILN_BUFFER_ARENA)
+            address = arena + buffer->arena_offset;
+        else if (buffer->kind == KILN_BUFFER_CONSTANT)
+            address = buffer->constant->values ? buffer->constant->values->data : NULL;
+        session->buffers[i] = session->own_buffers[i] = address;
+        next_port += port_room(buffer);
+    }
+    return NULL;
+}
+
+kiln_status kiln_host_create_session(const kiln_program *program, kiln_session **out_session) {
+    *out_session = NULL;
+    size_t count = program->plan->buffers.count;
+    kiln_host_session *session = calloc(1, sizeof *session + 2 * count * sizeof(char *));
+    if (!session)
+        return kiln_no_memory();
+    session->base.program = program;
+    session->own_buffers = session->buffers + count;
+    kiln_status status = allocate_buffers(session);
+    if (!status)
+        status = deal_pool((kiln_host_device *)program->device, &session->pool);
+    if (status)
+        kiln_host_destroy_session(&session->base);
+    else
+        *out_session = &session->base;
+    return status;
+}
+
+void kiln_host_destroy_session(kiln_session *base) {
+    kiln_host_session *session = (kiln_host_session *)base;
+    if (!session)
+        return;
+    kiln_blob_release(session->arena);
+    kiln_blob_release(session->ports);
+    free(session);
+}
+
+static kiln_status run_steps(kiln_session *session, int first, int end, double *out_ends) {
+    const kiln_host_program *program = (const kiln_host_program *)session->program;
+    return program->run((kiln_host_session *)session, first, end, out_ends);
+}
+
+static kiln_status run_all(kiln_session *session, double *out_ends) {
+    return run_steps(session, 0, session->program->plan->steps.count, out_ends);
+}
+
+kiln_status kiln_host_submit(kiln_session *base, const kiln_bindings *bindings) {
+    kiln_host_session *session = (kiln_host_session *)base;
+    const kiln_plan *plan = base->program->plan;
+    if (bindings->on_device || bindings->has_stream)
+        return kiln_fail(KILN_BAD_ARGUMENT, "device %s takes host memory, and no stream",
+                         base->program->device->id);
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const kiln_buffer *buffer = plan->buffers.items[i];
+        if (buffer->kind == KILN_BUFFER_INPUT)
+            session->buffers[i] = (char *)bindings->inputs[buffer->port];
+        else if (buffer->kind == KILN_BUFFER_OUTPUT)
+            session->buffers[i] = bindings->outputs[buffer->port];
+    }
+    kiln_status status = run_all(base, NULL);
+    memcpy(session->buffers, session->own_buffers, plan->buffers.count * sizeof(char *));
+    return status;
+}
+
+kiln_status kiln_host_wait(kiln_session *session, int *out_overflow_step) {
+    (void)session;
+    *out_overflow_step = KILN_NO_OVERFLOW;
+    return NULL;
+}
+
+kiln_status kiln_host_write_input(kiln_session *session, int port, const void *values) {
+    const kiln_plan *plan = session->program->plan;
+    const kiln_view *view = kiln_plan_view(plan, plan->graph->inputs.items[port].tensor);
+    size_t bytes = kiln_shape_elements(&view->shape) * kiln_dtype_size(view->dtype);
+    if (bytes)
+        memcpy(kiln_host_address((kiln_host_session *)session, view), values, bytes);
+    return NULL;
+}
+
+kiln_status kiln_host_time_runs(kiln_session *session, int count, double *out_ms) {
+    double previous = kiln_now_ms();
+    for (int i = 0; i < count; i++) {
+        KILN_TRY(run_all(session, NULL));
+        double now = kiln_now_ms();
+        out_ms[i] = now - previous;
+        previous = now;
+    }
+    return NULL;
+}
+
+kiln_status kiln_host_time_steps(kiln_session *session, double *out_ms) {
+    double previous = kiln_now_ms();
+    KILN_TRY(run_all(session, out_ms));
+    for (int i = 0; i < session->program->plan->steps.count; i++) {
+        double end = out_ms[i];
+        out_ms[i] = end - previous;
+        previous = end;
+    }
+    return NULL;
+}
+
+kiln_status kiln_host_run_step(kiln_session *session, int step) {
+    return run_steps(session, step, step + 1, NULL);
+}
+
+kiln_status kiln_host_read_tensor(kiln_session *session, const kiln_tensor *tensor,
+                                  void *out_values) {
+    const kiln_view *view = kiln_plan_view(session->program->plan, tensor);
+    const char *bytes =
+        view->buffer ? ((kiln_host_session *)session)->buffers[view->buffer->id] : NULL;
+    if (!bytes)
+        return kiln_fail(KILN_BAD_ARGUMENT, "tensor %d is not kept in memory", tensor->id);
+    kiln_view_gather(view, bytes, out_values);
+    return NULL;
+}
+
+size_t kiln_host_reference_scratch(const kiln_node *node) {
+    return node->input_count * sizeof(void *);
+}
+
+kiln_status kiln_host_run_reference(const kiln_host_session *session, const kiln_node *node,
+                                    pthreadpool_t threads, void *scratch) {
+    const kiln_plan *plan = session->base.program->plan;
+    const void **inputs = scratch;
+    void *outputs[KILN_MAX_NODE_OUTPUTS];
+    for (int i = 0; i < node->input_count; i++) {
+        const kiln_tensor *input = node->inputs[i];
+        inputs[i] = input ? kiln_host_address(session, kiln_plan_view(plan, input)) : NULL;
+    }
+    for (int i = 0; i < node->output_count; i++)
+        outputs[i] = kiln_host_address(session, kiln_plan_view(plan, node->outputs[i]));
+    return kiln_op_info_of(node->op)->reference(node, &(kiln_operands){inputs, outputs, threads});
+}

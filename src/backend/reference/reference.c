@@ -1,0 +1,92 @@
+/* The device that the others are judged by: each node of the graph as imported, on its operator's
+ * plain kernel, into a dense buffer of its own. */
+#include "backend/host.h"
+#include "base/clock.h"
+#include "graph/ops.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static kiln_status open_device(const kiln_device_options *options, kiln_device **out_device) {
+    KILN_TRY(kiln_host_open(&kiln_reference_backend, options, out_device));
+    snprintf((*out_device)->description, sizeof(*out_device)->description,
+             "plain kernels that sum in double, for checking other devices");
+    return NULL;
+}
+
+static kiln_status run(kiln_host_session *session, int first, int end, double *out_ends) {
+    const kiln_plan *plan = session->base.program->plan;
+    pthreadpool_t threads = kiln_thread_pool_handle(session->pool);
+    for (int i = first; i < end; i++) {
+        const kiln_node *node = plan->steps.items[i]->nodes.items[0];
+        KILN_TRY(kiln_host_run_reference(session, node, threads, session->scratch));
+        if (out_ends)
+            out_ends[i] = kiln_now_ms();
+    }
+    return NULL;
+}
+
+static kiln_layout demand_dense(const void *user, const kiln_node *node, int slot) {
+    (void)user, (void)node, (void)slot;
+    return KILN_LAYOUT_DENSE;
+}
+
+static kiln_status add_steps(kiln_host_program *program) {
+    kiln_plan *plan = program->base.plan;
+    for (int i = 0; i < plan->graph->nodes.count; i++) {
+        const kiln_node *node = plan->graph->nodes.items[i];
+        if (kiln_plan_is_view(plan, node))
+            continue;
+        kiln_step *step;
+        KILN_TRY(kiln_plan_add_step(plan, &node, 1, &step));
+        snprintf(step->kernel, sizeof step->kernel, "%s", kiln_op_info_of(node->op)->name);
+        step->precision = KILN_PRECISION_FP32;
+        program->scratch_bytes =
+            kiln_max(program->scratch_bytes, kiln_host_reference_scratch(node));
+    }
+    for (int i = 0; i < plan->graph->tensors.count; i++) {
+        const kiln_blob *values = plan->graph->tensors.items[i]->values;
+        program->base.weight_bytes += values ? values->size : 0;
+    }
+    return kiln_plan_assign_memory(plan);
+}
+
+static void destroy_program(kiln_program *program) {
+    if (program)
+        kiln_plan_destroy(program->plan);
+    free(program);
+}
+
+static kiln_status compile(kiln_device *device, kiln_graph *graph,
+                           const kiln_compile_options *options, kiln_program **out_program) {
+    static const kiln_layout_rules rules = {.float_type = KILN_FLOAT32,
+                                            .channel_alignment = 1,
+                                            .without_views = true,
+                                            .demand = demand_dense};
+    (void)options;
+    *out_program = NULL;
+    kiln_host_program *program = calloc(1, sizeof *program);
+    if (!program) {
+        kiln_graph_destroy(graph);
+        return kiln_no_memory();
+    }
+    program->base = (kiln_program){.device = device, .precision = KILN_PRECISION_FP32};
+    program->run = run;
+    kiln_status status = kiln_plan_create(graph, &rules, &program->base.plan);
+    if (!status)
+        status = add_steps(program);
+    if (status)
+        destroy_program(&program->base);
+    else
+        *out_program = &program->base;
+    return status;
+}
+
+const kiln_backend kiln_reference_backend = {
+    .name = "reference",
+    .only_by_name = true,
+    .open = open_device,
+    .compile = compile,
+    .destroy_program = destroy_program,
+    KILN_HOST_FUNCTIONS,
+};
