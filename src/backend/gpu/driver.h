@@ -1,0 +1,116 @@
+/* What the shared GPU code needs from CUDA or OpenCL. */
+#ifndef KILN_BACKEND_GPU_DRIVER_H
+#define KILN_BACKEND_GPU_DRIVER_H
+
+#include "backend/backend.h"
+#include "backend/gpu/kernel.h"
+#include "base/embedded.h"
+
+typedef struct kiln_gpu_driver kiln_gpu_driver;
+
+/* The first member of a driver's own device. */
+struct kiln_gpu_device {
+    kiln_device base;
+    const kiln_gpu_driver *driver;
+    char identity[256]; /* hardware, target and compiler version: part of every cache key */
+    int compute_units, max_threads, max_shared_bytes;
+    size_t max_allocation;
+    int channel_alignment[2]; /* for FP32 and FP16 plans */
+    int host_threads;         /* for compiling and packing; 0 for all */
+};
+
+/* Each is the driver's own. A CUDA memory is its device address. */
+typedef struct kiln_gpu_memory kiln_gpu_memory;
+typedef struct kiln_gpu_function kiln_gpu_function;
+typedef struct kiln_gpu_queue kiln_gpu_queue;
+typedef struct kiln_gpu_sequence kiln_gpu_sequence;
+
+typedef struct kiln_gpu_address {
+    kiln_gpu_memory *memory;
+    size_t offset; /* bytes */
+} kiln_gpu_address;
+
+typedef struct kiln_gpu_launch {
+    const kiln_gpu_kernel *kernel;
+    kiln_gpu_function *function;
+    int step;
+    /* An int, INT_MAX until a kernel that overflows FP16 lowers it to its step. */
+    kiln_gpu_address overflow;
+    const kiln_gpu_address *addresses; /* by argument */
+} kiln_gpu_launch;
+
+/* Any thread may call these, but one queue and its sequences are used by one thread at a time. The
+ * functions that destroy accept NULL. */
+struct kiln_gpu_driver {
+    /* Its own kernel files. "prelude.h" is one, and defines the words of the portable kernels. */
+    const kiln_embedded_file *files;
+
+    /* Optional: the driver's own kernels. If `has_kernel`, then `demand` gives the layouts and
+     * `lower` must fill the task. It starts with `node`, and may add unclaimed later nodes whose
+     * other inputs are ready by then. */
+    bool (*has_kernel)(const kiln_gpu_device *device, kiln_dtype float_type, const kiln_node *node);
+    kiln_layout (*demand)(const kiln_node *node, int slot);
+    kiln_status (*lower)(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                         kiln_gpu_task *task);
+
+    /* `source` is whole: its includes have been expanded. Its entry point is `run`. */
+    kiln_status (*compile)(kiln_gpu_device *device, const char *source, kiln_blob **out_binary);
+    /* Fails with KILN_UNSUPPORTED if the device cannot launch it as `kernel` asks. */
+    kiln_status (*load)(kiln_gpu_device *device, const kiln_blob *binary,
+                        const kiln_gpu_kernel *kernel, kiln_gpu_function **out_function);
+    void (*unload)(kiln_gpu_device *device, kiln_gpu_function *function);
+
+    /* Zeroed. Fails with KILN_NO_MEMORY, saying how much was asked for. */
+    kiln_status (*allocate)(kiln_gpu_device *device, size_t bytes, kiln_gpu_memory **out_memory);
+    void (*release)(kiln_gpu_device *device, kiln_gpu_memory *memory);
+    /* Optional: host memory that copies need not stage. */
+    kiln_status (*allocate_pinned)(kiln_gpu_device *device, size_t bytes, void **out_host);
+    void (*release_pinned)(kiln_gpu_device *device, void *host);
+
+    /* Work on a queue runs in order. Host memory given to a copy is in use until `finish`. */
+    kiln_status (*create_queue)(kiln_gpu_device *device, kiln_gpu_queue **out_queue);
+    void (*destroy_queue)(kiln_gpu_queue *queue);
+    kiln_status (*upload)(kiln_gpu_queue *queue, kiln_gpu_address to, const void *from,
+                          size_t bytes);
+    kiln_status (*download)(kiln_gpu_queue *queue, void *to, kiln_gpu_address from, size_t bytes);
+    kiln_status (*finish)(kiln_gpu_queue *queue);
+    /* Optional, and needed for device bindings: later work goes to the caller's stream, or with
+     * `has_stream` false to the queue's own. It stays ordered after the earlier work. */
+    kiln_status (*use_stream)(kiln_gpu_queue *queue, bool has_stream, void *stream);
+
+    /* Launches that run in order, recorded once. They are borrowed for the sequence's life. */
+    kiln_status (*create_sequence)(kiln_gpu_queue *queue, const kiln_gpu_launch *launches,
+                                   int count, kiln_gpu_sequence **out_sequence);
+    void (*destroy_sequence)(kiln_gpu_sequence *sequence);
+    /* Optional, and needed for device bindings: launch `index` has new addresses. */
+    kiln_status (*update_sequence)(kiln_gpu_sequence *sequence, int index);
+    kiln_status (*run_sequence)(kiln_gpu_sequence *sequence);
+    /* As time_runs and time_steps of kiln_backend. Both finish the queue. */
+    kiln_status (*time_runs)(kiln_gpu_sequence *sequence, int count, double *out_ms);
+    kiln_status (*time_launches)(kiln_gpu_sequence *sequence, double *out_ms);
+};
+
+/* All of kiln_backend from `compile` on, for devices that are a kiln_gpu_device. */
+kiln_status kiln_gpu_compile(kiln_device *device, kiln_graph *graph,
+                             const kiln_compile_options *options, kiln_program **out_program);
+void kiln_gpu_destroy_program(kiln_program *program);
+kiln_status kiln_gpu_create_session(const kiln_program *program, kiln_session **out_session);
+void kiln_gpu_destroy_session(kiln_session *session);
+kiln_status kiln_gpu_submit(kiln_session *session, const kiln_bindings *bindings);
+kiln_status kiln_gpu_wait(kiln_session *session, int *out_overflow_step);
+kiln_status kiln_gpu_write_input(kiln_session *session, int port, const void *values);
+kiln_status kiln_gpu_time_runs(kiln_session *session, int count, double *out_ms);
+kiln_status kiln_gpu_time_steps(kiln_session *session, double *out_ms);
+kiln_status kiln_gpu_run_step(kiln_session *session, int step);
+kiln_status kiln_gpu_read_tensor(kiln_session *session, const kiln_tensor *tensor,
+                                 void *out_values);
+
+#define KILN_GPU_BACKEND_FUNCTIONS                                                                 \
+    .wants_optimized_graph = true, .compile = kiln_gpu_compile,                                    \
+    .destroy_program = kiln_gpu_destroy_program, .create_session = kiln_gpu_create_session,        \
+    .destroy_session = kiln_gpu_destroy_session, .submit = kiln_gpu_submit, .wait = kiln_gpu_wait, \
+    .write_input = kiln_gpu_write_input, .time_runs = kiln_gpu_time_runs,                          \
+    .time_steps = kiln_gpu_time_steps, .run_step = kiln_gpu_run_step,                              \
+    .read_tensor = kiln_gpu_read_tensor
+
+#endif

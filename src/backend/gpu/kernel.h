@@ -1,0 +1,66 @@
+/* Lowering: from nodes to kernels that could compute them. Nothing here touches a device. */
+#ifndef KILN_BACKEND_GPU_KERNEL_H
+#define KILN_BACKEND_GPU_KERNEL_H
+
+#include "base/text.h"
+#include "plan/plan.h"
+
+#include <pthreadpool.h>
+
+typedef struct kiln_gpu_device kiln_gpu_device;
+
+/* Constants in the form that one kernel wants. Only the chosen kernel's are ever packed. */
+typedef struct kiln_gpu_packing {
+    size_t bytes;
+    kiln_dtype dtype; /* of its elements, so that the tuner can stand random ones in */
+    void (*pack)(const void *recipe, pthreadpool_t threads, void *out_zeroed);
+    const void *recipe; /* lives in the lowering's arena */
+} kiln_gpu_packing;
+
+typedef struct kiln_gpu_argument {
+    enum {
+        KILN_GPU_VIEW,    /* the address of a view's first element */
+        KILN_GPU_PACKED,  /* the address of packed constants */
+        KILN_GPU_SCRATCH, /* the address of `scratch_bytes`, zeroed when the session is made */
+    } kind;
+    const kiln_view *view; /* NULL passes a null address */
+    /* With a view: the driver's own recipe for a descriptor that is passed in place of the address.
+     */
+    const void *descriptor;
+    kiln_gpu_packing packing;
+    size_t scratch_bytes;
+} kiln_gpu_argument;
+
+/* One way to compute a task. Its source is `definitions`, the driver's prelude, then `file`.
+ * Addresses are arguments, so layers of one shape share a binary. */
+typedef struct kiln_gpu_kernel {
+    const char *name;                       /* for reports: "conv tiled 64x32" */
+    const char *file;                       /* among the portable kernels or the driver's own */
+    const char *definitions;                /* #define lines; THREADS is added */
+    int groups, threads;                    /* a one-dimensional launch */
+    int shared_bytes;                       /* CUDA's dynamic shared memory */
+    int cluster;                            /* CUDA's groups per cluster, or 0 */
+    KILN_LIST(kiln_gpu_argument) arguments; /* after those of STEP_PARAMETERS */
+    double estimate_us;                     /* the cost model's guess */
+} kiln_gpu_kernel;
+
+/* The nodes of one step, and the kernels to choose from. The tuner times every candidate, and
+ * without tuning the lowest estimate wins. */
+typedef struct kiln_gpu_task {
+    KILN_LIST(const kiln_node *) nodes;
+    KILN_LIST(kiln_gpu_kernel) candidates;
+} kiln_gpu_task;
+
+typedef struct kiln_gpu_lowering {
+    const kiln_gpu_device *device;
+    const kiln_plan *plan;
+    kiln_arena *arena;   /* for all that a task points to */
+    const bool *claimed; /* by node index: already in a task */
+    int max_candidates;  /* how many one task should propose */
+} kiln_gpu_lowering;
+
+/* Appends `#define NAME(v) ...`, the activation of a float. For KILN_ACT_PRELU the expression reads
+ * a float called `slope`. The functions that it calls are in the kernel file "activation.h". */
+void kiln_gpu_define_activation(kiln_text *text, const char *name, kiln_activation activation);
+
+#endif
