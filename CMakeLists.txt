@@ -4,6 +4,7 @@ project(kiln VERSION 0.1.0 LANGUAGES C
 
 option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WERROR "Treat compiler warnings as errors" OFF)
+option(KILN_PORTABLE "Install the libraries that kiln needs beside it" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -16,8 +17,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
-                    -Wno-missing-field-initializers -fno-math-errno
+                    -Wno-missing-field-initializers -fno-math-errno -ffunction-sections
                     $<$<BOOL:${KILN_WERROR}>:-Werror>)
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 if(KILN_SANITIZE)
   add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KILN_SANITIZE})
@@ -25,6 +27,9 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+if(KILN_PORTABLE)
+  include(cmake/Portable.cmake)
+endif()
 
 # The whole library with its internal headers. Each folder adds its own sources.
 add_library(kiln_core STATIC)
@@ -41,6 +46,7 @@ foreach(folder base graph import optimize plan backend engine vision measure)
 endforeach()
 add_subdirectory(cli)
 kiln_report_missing()
+include(cmake/Install.cmake)
 
 if(KILN_BUILD_TESTS)
   enable_testing()

@@ -1,4 +1,5 @@
 # Finds the system's libraries. A folder asks for those that it uses.
+# ./bootstrap reads the package names from these calls, so keep each call on one line.
 
 # kiln_require(LIBRARY HEADER PACKAGE): PACKAGE is the Debian name, for the message.
 function(kiln_require library header package)
