@@ -9,9 +9,9 @@ set(CMAKE_INSTALL_LIBDIR lib)
 # kiln_bundle_libraries(TARGET COMPONENT [EXCLUDE_FROM_ALL]) installs what TARGET links, each
 # under its soname.
 function(kiln_bundle_libraries target component)
-  install(CODE "set(program \"$<TARGET_FILE:${target}>\")" COMPONENT ${component} ${ARGN})
+  install(CODE "set(bundled_for \"$<TARGET_FILE:${target}>\")" COMPONENT ${component} ${ARGN})
   install(CODE [[
-    file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${program} RESOLVED_DEPENDENCIES_VAR libraries
+    file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${bundled_for} RESOLVED_DEPENDENCIES_VAR libraries
          PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|mvec|pthread|rt)\\.so")
     foreach(library IN LISTS libraries)
       cmake_path(GET library FILENAME soname)
