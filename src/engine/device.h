@@ -1,0 +1,18 @@
+/* Choosing and opening a device. */
+#ifndef KILN_ENGINE_DEVICE_H
+#define KILN_ENGINE_DEVICE_H
+
+#include "backend/backend.h"
+
+/* `name` is as in --device; NULL is "auto". A named device is opened or is an error. `auto` gives
+ * one notice if it passes over a GPU that the machine has. */
+kiln_status kiln_device_open(const char *name, int threads, const kiln_observer *observer,
+                             kiln_device **out_device);
+
+/* Accepts NULL. */
+void kiln_device_close(kiln_device *device);
+
+/* "auto", "fp32" or "fp16". */
+const char *kiln_precision_name(kiln_precision precision);
+
+#endif
