@@ -70,6 +70,7 @@ typedef struct kiln_build_options {
     int output_count;
 
     bool skip_tuning;           /* choose kernels by the cost model: quicker, and reproducible */
+    bool without_winograd;      /* convolve directly: slower, with less rounding error */
     bool allow_seeded_weights;  /* let a model without weights build, for timing */
     bool ignore_stored_kernels; /* never run the compiled code that an engine file holds */
 
