@@ -1,0 +1,67 @@
+#include "import/darknet/cfg.h"
+
+#include "base/text.h"
+#include "import/format.h"
+
+#include <string.h>
+
+/* Darknet drops white space even inside a line. Works in place. */
+static void tidy_line(char *line) {
+    char *out = line;
+    for (const char *in = line; *in && *in != '#' && *in != ';'; in++)
+        if (*in != ' ' && *in != '\t')
+            *out++ = *in >= 'A' && *in <= 'Z' ? (char)(*in - 'A' + 'a') : *in;
+    *out = '\0';
+}
+
+static kiln_status add_section(kiln_arena *arena, char *text, int line, kiln_cfg *cfg) {
+    char *end = strchr(text, ']');
+    if (!end || end[1])
+        return kiln_fail(KILN_BAD_INPUT, "'%.60s' is not a section heading", text);
+    if (cfg->count > KILN_MAX_LAYERS)
+        return kiln_fail(KILN_UNSUPPORTED, "past the limit of %d layers", KILN_MAX_LAYERS);
+    *end = '\0';
+    return KILN_APPEND(arena, *cfg, (kiln_cfg_section){text + 1, line});
+}
+
+static kiln_status add_line(kiln_arena *arena, char *text, int line, kiln_cfg *cfg) {
+    tidy_line(text);
+    if (!text[0])
+        return NULL;
+    if (text[0] == '[')
+        return add_section(arena, text, line, cfg);
+    if (!cfg->count)
+        return kiln_fail(KILN_BAD_INPUT, "'%.60s' comes before the [net] section", text);
+    char *equals = strchr(text, '=');
+    if (!equals || !equals[1])
+        return NULL; /* Darknet takes the key to be absent */
+    *equals = '\0';
+    kiln_cfg_section *section = &cfg->items[cfg->count - 1];
+    return KILN_APPEND(arena, section->settings, (kiln_cfg_setting){text, equals + 1, line});
+}
+
+kiln_status kiln_cfg_parse(kiln_arena *arena, const kiln_blob *bytes, kiln_cfg *out_cfg) {
+    *out_cfg = (kiln_cfg){0};
+    char *text = kiln_arena_strndup(arena, bytes->data, bytes->size);
+    if (!text)
+        return kiln_no_memory();
+    const char *end = text + bytes->size;
+    text += kiln_bom_length(text, bytes->size);
+    for (int line = 1; text < end; line++) {
+        char *line_end = text + strcspn(text, "\r\n");
+        if (line_end < end && !*line_end)
+            return kiln_fail(KILN_BAD_INPUT, "line %d: holds a zero byte, so it is damaged", line);
+        char *next = line_end + (line_end[0] == '\r' && line_end[1] == '\n' ? 2 : 1);
+        *line_end = '\0';
+        KILN_TRY(kiln_annotate(add_line(arena, text, line, out_cfg), "line %d", line));
+        text = next;
+    }
+    return NULL;
+}
+
+const kiln_cfg_setting *kiln_cfg_find(const kiln_cfg_section *section, const char *key) {
+    for (int i = 0; i < section->settings.count; i++)
+        if (strcmp(section->settings.items[i].key, key) == 0)
+            return &section->settings.items[i];
+    return NULL;
+}

@@ -1,0 +1,36 @@
+/* What a source hands to the importer of its format. */
+#ifndef KILN_IMPORT_FORMAT_H
+#define KILN_IMPORT_FORMAT_H
+
+#include "graph/builder.h"
+#include "import/source.h"
+
+/* Limits on text models, well above the largest published ones. */
+#define KILN_MAX_TEXT_BYTES (16 << 20)
+#define KILN_MAX_LAYERS 100000
+
+typedef struct kiln_import_job {
+    const kiln_source *source;
+    kiln_source_file model, weights; /* weights.bytes is NULL without a weights file */
+    const kiln_import_options *options;
+    kiln_builder *builder; /* of an empty graph */
+    kiln_arena *scratch;   /* freed after the import */
+} kiln_import_job;
+
+/* Each adds the inputs, layers and outputs, and names the file at fault in a failure. The source
+ * then seeds and links the graph. */
+kiln_status kiln_import_darknet(const kiln_import_job *job);
+kiln_status kiln_import_caffe(const kiln_import_job *job);
+
+/* A file in the model's folder or below it, which the source owns and from now on lists. */
+kiln_status kiln_source_side_file(const kiln_source *source, const char *name,
+                                  kiln_blob **out_bytes);
+
+/* The shape that the options give for an input, or NULL. */
+const kiln_shape *kiln_chosen_shape(const kiln_import_options *options, const char *input_name);
+
+/* For formats whose own batch is a training setting: the options' batch, else the first chosen
+ * shape's, else 1. */
+int64_t kiln_chosen_batch(const kiln_import_options *options);
+
+#endif
