@@ -280,6 +280,8 @@ static kiln_status finish_graph(const kiln_source *source, const kiln_import_opt
 static kiln_status run_importer(const kiln_import_job *job) {
     if (job->source->format == KILN_FORMAT_DARKNET)
         return kiln_import_darknet(job);
+    if (job->source->format == KILN_FORMAT_CAFFE)
+        return kiln_import_caffe(job);
     return kiln_fail(KILN_UNSUPPORTED, "%s: this format is not supported", job->model.name);
 }
 
