@@ -1,3 +1,4 @@
+#define KILN_DEFINES_STATUS
 #include "base/status.h"
 
 #include "base/text.h"

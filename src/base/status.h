@@ -29,6 +29,20 @@ KILN_FAILURE kiln_status kiln_no_memory(void);
 /* Takes `status` and returns it as "context: message". Success passes through. */
 kiln_status kiln_annotate(kiln_status status, const char *format, ...) KILN_PRINTF(2);
 
+/* Clang 14's analyzer ignores returns_nonnull, and would follow a failure on as if
+ * it were a success. */
+#if defined(__clang_analyzer__) && !defined(KILN_DEFINES_STATUS)
+#define KILN_NOT_NULL(status) ((status) ?: (__builtin_unreachable(), (kiln_status)NULL))
+#define kiln_fail(...) KILN_NOT_NULL(kiln_fail(__VA_ARGS__))
+#define kiln_vfail(...) KILN_NOT_NULL(kiln_vfail(__VA_ARGS__))
+#define kiln_no_memory() KILN_NOT_NULL(kiln_no_memory())
+#define kiln_annotate(status, ...)                                               \
+    ({                                                                           \
+        kiln_status annotated = (status);                                        \
+        annotated ? KILN_NOT_NULL(kiln_annotate(annotated, __VA_ARGS__)) : NULL; \
+    })
+#endif
+
 /* Both accept a NULL observer. kiln_progress fails with KILN_CANCELLED if the caller asks. */
 void kiln_notice(const kiln_observer *observer, const char *format, ...) KILN_PRINTF(2);
 kiln_status kiln_progress(const kiln_observer *observer, const char *task, int64_t done,
