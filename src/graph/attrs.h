@@ -55,7 +55,7 @@ typedef enum kiln_conv_slot {
     KILN_CONV_SLOTS
 } kiln_conv_slot;
 
-/* All but X are constants of shape [C]. SLOPE is there if the activation is KILN_ACT_PRELU. */
+/* All but X are constants of shape [C]. SLOPE is there only if the activation is KILN_ACT_PRELU. */
 typedef enum kiln_affine_slot {
     KILN_AFFINE_X,
     KILN_AFFINE_SCALE,
@@ -123,8 +123,8 @@ typedef struct kiln_pool_attrs {
     int overhang[2]; /* room after pad_after, from rounding the size up; never in a divisor */
 } kiln_pool_attrs;
 
-/* Output cell i samples the input at (i * step + origin) / denominator, clamped to its edges. The
- * fraction is exact, so that every device rounds a tie the same way. */
+/* Output cell i samples the input at (i * step + origin) / denominator; a tap past an edge reads
+ * that edge. The fraction is exact, so that every device rounds a tie the same way. */
 typedef struct kiln_resize_attrs {
     enum {
         KILN_RESIZE_FLOOR, /* the cell at the floor of the coordinate; `origin` sets the rounding */

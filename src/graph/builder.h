@@ -2,7 +2,9 @@
  *
  * The first failure is kept in `status`. From then on every call does nothing and returns a
  * placeholder of shape 1x1x1x1, never NULL, so a layer reads as a formula and is checked once. A
- * node whose inputs are all constants with values is computed at once and yields constants. */
+ * node whose inputs are all constants is computed at once and yields constants, which await seeding
+ * if an input does. Past a budget that grows with the model's size, such a node stays in the graph.
+ * An empty result is always a constant, so no node reads or writes an empty tensor. */
 #ifndef KILN_GRAPH_BUILDER_H
 #define KILN_GRAPH_BUILDER_H
 
@@ -13,6 +15,7 @@ typedef struct kiln_builder {
     kiln_graph *graph;
     kiln_status status; /* owned; see kiln_builder_take_status */
     kiln_tensor placeholder;
+    int64_t constant_bytes, folding_cost; /* what sets the budget for folding, and what is spent */
 } kiln_builder;
 
 /* Keeps `status` if it is the first failure, else frees it. True while nothing has failed. */
@@ -46,6 +49,10 @@ void kiln_emit_node(kiln_builder *b, kiln_op op, const kiln_attrs *attrs,
 /* Any operator; returns its first output. */
 kiln_tensor *kiln_emit(kiln_builder *b, kiln_op op, const kiln_attrs *attrs,
                        kiln_tensor *const *inputs, int input_count);
+/* An operator whose row has `takes_activation`. */
+kiln_tensor *kiln_emit_activated(kiln_builder *b, kiln_op op, const kiln_attrs *attrs,
+                                 kiln_activation activation, kiln_tensor *const *inputs,
+                                 int input_count);
 
 /* Short forms. One that would change nothing returns its input. */
 kiln_tensor *kiln_emit_conv(kiln_builder *b, kiln_tensor *x, kiln_tensor *weights,
@@ -59,6 +66,10 @@ kiln_tensor *kiln_emit_activation(kiln_builder *b, kiln_tensor *x, kiln_activati
 /* An absent scale is 1, and an absent shift 0. */
 kiln_tensor *kiln_emit_affine(kiln_builder *b, kiln_tensor *x, kiln_tensor *scale_or_null,
                               kiln_tensor *shift_or_null);
+/* `slope` is a constant of shape [C]. */
+kiln_tensor *kiln_emit_prelu(kiln_builder *b, kiln_tensor *x, kiln_tensor *slope);
+/* Adds leading dimensions of 1 until x has at least this rank. */
+kiln_tensor *kiln_emit_raise_rank(kiln_builder *b, kiln_tensor *x, int rank);
 /* The operand of lower rank gains leading dimensions of 1. */
 kiln_tensor *kiln_emit_binary(kiln_builder *b, kiln_binary_kind kind, kiln_tensor *left,
                               kiln_tensor *right);

@@ -101,6 +101,11 @@ kiln_status kiln_graph_prune(kiln_graph *graph);
 /* Fills the constants that have no values, so that activations stay near unit size at any depth. */
 kiln_status kiln_graph_seed_weights(kiln_graph *graph, uint32_t seed);
 
+/* The size of its elements, dense. */
+static inline size_t kiln_tensor_bytes(const kiln_tensor *tensor) {
+    return (size_t)kiln_shape_elements(&tensor->shape) * kiln_dtype_size(tensor->dtype);
+}
+
 /* A float32 constant's elements, or NULL for an absent input. */
 static inline const float *kiln_tensor_floats(const kiln_tensor *tensor) {
     return tensor ? tensor->values->data : NULL;

@@ -28,6 +28,9 @@ typedef struct kiln_op_info {
 
 const kiln_op_info *kiln_op_info_of(kiln_op op);
 
+/* No node has more, so the sum over any graph fits an int64_t. */
+#define KILN_MAX_NODE_FLOPS INT64_C(50000000000000)
+
 int64_t kiln_node_flops(const kiln_node *node);
 
 /* The definition of every activation. For KILN_ACT_PRELU, pass the slope as alpha. */

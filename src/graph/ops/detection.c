@@ -1,0 +1,190 @@
+/* SSD's DetectionOutput: decodes boxes against their priors, and suppresses overlaps. It works in
+ * float32, as SSD does, so that the same boxes fall on each side of a threshold. */
+#include "graph/ops/rules.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Image, label, score, left, top, right, bottom. */
+enum {
+    ROW_LENGTH = 7
+};
+
+static int64_t prior_count(const kiln_node *node) {
+    return kiln_shape_span(&node->inputs[2]->shape, 2, node->inputs[2]->shape.rank) / 4;
+}
+
+/* `limit` is -1 for none. */
+static int64_t at_most(int64_t count, int limit) {
+    return limit >= 0 ? kiln_min(count, limit) : count;
+}
+
+static kiln_status detection_infer(kiln_node *node) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    const kiln_tensor *locations = node->inputs[0], *scores = node->inputs[1];
+    const kiln_tensor *priors = node->inputs[2];
+    for (int slot = 0; slot < 3; slot++) {
+        KILN_TRY(kiln_require_type(node->inputs[slot], KILN_FLOAT32));
+        KILN_TRY(kiln_require_axis(node->inputs[slot], 1));
+    }
+    KILN_REQUIRE((unsigned)ssd->coding <= KILN_BOX_CORNER_SIZE, "unknown coding of boxes");
+    KILN_REQUIRE(ssd->classes > 0, "%d classes are impossible", ssd->classes);
+    KILN_REQUIRE(ssd->nms_threshold >= 0 && ssd->eta > 0 && ssd->eta <= 1,
+                 "the NMS threshold must not be negative, and eta must be in (0, 1]");
+    int64_t count = prior_count(node), images = locations->shape.dims[0];
+    KILN_REQUIRE(count > 0 && priors->shape.dims[0] > 0 && priors->shape.dims[1] == 2 &&
+                     kiln_shape_span(&priors->shape, 2, priors->shape.rank) == 4 * count,
+                 "priors have shape %s where 1x2x(4 per prior) is needed", KILN_SHAPE_OF(priors));
+    KILN_REQUIRE(kiln_shape_span(&locations->shape, 1, locations->shape.rank) ==
+                     4 * count * (ssd->share_location ? 1 : ssd->classes),
+                 "locations of shape %s do not match %" PRId64 " priors", KILN_SHAPE_OF(locations),
+                 count);
+    KILN_REQUIRE(scores->shape.dims[0] == images &&
+                     kiln_shape_span(&scores->shape, 1, scores->shape.rank) == count * ssd->classes,
+                 "confidences of shape %s do not match %" PRId64 " priors of %d classes",
+                 KILN_SHAPE_OF(scores), count, ssd->classes);
+    int64_t rows = at_most(ssd->classes * at_most(count, ssd->top_k), ssd->keep_top_k);
+    node->outputs[0]->is_ragged = true;
+    return kiln_set_output(node, KILN_FLOAT32,
+                           KILN_SHAPE(1, 1, images * kiln_max(rows, 1), ROW_LENGTH));
+}
+
+/* The work depends on the data; every score is at least looked at. */
+static int64_t detection_flops(const kiln_node *node) {
+    return kiln_flops_each(node->inputs[1], 1);
+}
+
+typedef struct detection {
+    float score;
+    int label, prior;
+    float box[4];
+} detection;
+
+static int by_score(const void *left, const void *right) {
+    const detection *a = left, *b = right;
+    if (a->score != b->score)
+        return a->score > b->score ? -1 : 1;
+    return a->label != b->label ? a->label - b->label : a->prior - b->prior;
+}
+
+static int by_label(const void *left, const void *right) {
+    const detection *a = left, *b = right;
+    return a->label != b->label ? a->label - b->label : by_score(left, right);
+}
+
+static void decode(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                   detection *found) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t count = prior_count(node), place = image * count + found->prior;
+    const float *location = (const float *)operands->inputs[0] +
+                            4 * (ssd->share_location ? place : place * ssd->classes + found->label);
+    const float *prior = (const float *)operands->inputs[2] + 4 * (int64_t)found->prior;
+    const float *variance = prior + 4 * count;
+    for (int low = 0, high = 2; low < 2; low++, high++) { /* x, then y */
+        float size = prior[high] - prior[low];
+        float first = location[low] * (ssd->variance_in_target ? 1 : variance[low]);
+        float second = location[high] * (ssd->variance_in_target ? 1 : variance[high]);
+        if (ssd->coding == KILN_BOX_CENTRE_SIZE) {
+            float centre = (prior[low] + prior[high]) / 2 + first * size;
+            float half = size * expf(second) / 2;
+            found->box[low] = centre - half;
+            found->box[high] = centre + half;
+        } else {
+            float unit = ssd->coding == KILN_BOX_CORNER_SIZE ? size : 1;
+            found->box[low] = prior[low] + first * unit;
+            found->box[high] = prior[high] + second * unit;
+        }
+    }
+}
+
+static float overlap(const float *a, const float *b) {
+    float width = fminf(a[2], b[2]) - fmaxf(a[0], b[0]);
+    float height = fminf(a[3], b[3]) - fmaxf(a[1], b[1]);
+    if (width <= 0 || height <= 0)
+        return 0;
+    float shared = width * height;
+    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
+}
+
+static bool is_suppressed(const detection *found, const detection *kept, int64_t kept_count,
+                          float threshold) {
+    for (int64_t i = 0; i < kept_count; i++)
+        if (overlap(found->box, kept[i].box) > threshold)
+            return true;
+    return false;
+}
+
+/* Leaves one class's detections in `list`, which has room for every prior; returns their count. */
+static int64_t detect_class(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                            int label, detection *list) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t priors = prior_count(node), count = 0, kept = 0;
+    const float *scores = (const float *)operands->inputs[1] + image * priors * ssd->classes + label;
+    for (int64_t prior = 0; prior < priors; prior++)
+        if (scores[prior * ssd->classes] > ssd->score_threshold)
+            list[count++] = (detection){scores[prior * ssd->classes], label, (int)prior};
+    qsort(list, count, sizeof *list, by_score);
+    count = at_most(count, ssd->top_k);
+
+    float threshold = ssd->nms_threshold;
+    for (int64_t i = 0; i < count && kept < at_most(count, ssd->keep_top_k); i++) {
+        decode(node, operands, image, &list[i]);
+        if (is_suppressed(&list[i], list, kept, threshold))
+            continue;
+        list[kept++] = list[i];
+        if (threshold > 0.5f)
+            threshold *= ssd->eta;
+    }
+    return kept;
+}
+
+/* Leaves the image's detections in `list`, in the order of the output; returns their count. */
+static int64_t detect_image(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                            detection *list) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t count = 0;
+    for (int label = 0; label < ssd->classes; label++)
+        if (label != ssd->background)
+            count += detect_class(node, operands, image, label, list + count);
+    qsort(list, count, sizeof *list, by_score);
+    count = at_most(count, ssd->keep_top_k);
+    qsort(list, count, sizeof *list, by_label);
+    return count;
+}
+
+static kiln_status detection_reference(const kiln_node *node, const kiln_operands *operands) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t priors = prior_count(node), images = node->inputs[0]->shape.dims[0];
+    int64_t per_class = at_most(at_most(priors, ssd->top_k), ssd->keep_top_k);
+    detection *list = malloc((per_class * ssd->classes + priors) * sizeof *list);
+    if (!list)
+        return kiln_no_memory();
+    float *rows = operands->outputs[0], *row = rows;
+    for (int64_t i = kiln_shape_elements(&node->outputs[0]->shape) - 1; i >= 0; i--)
+        rows[i] = -1;
+    for (int64_t image = 0; image < images; image++) {
+        int64_t count = detect_image(node, operands, image, list);
+        for (int64_t i = 0; i < count; i++, row += ROW_LENGTH) {
+            row[0] = (float)image;
+            row[1] = (float)list[i].label;
+            row[2] = list[i].score;
+            for (int k = 0; k < 4; k++)
+                row[3 + k] = list[i].box[k];
+        }
+    }
+    free(list);
+    /* With nothing in the whole batch, SSD gives each image a row that holds only its index. */
+    for (int64_t image = 0; row == rows && image < images; image++)
+        rows[image * ROW_LENGTH] = (float)image;
+    return NULL;
+}
+
+const kiln_op_info kiln_detection_output_op = {
+    .name = "detection_output",
+    .required_inputs = 3,
+    .input_slots = 3,
+    .output_count = 1,
+    .infer = detection_infer,
+    .flops = detection_flops,
+    .reference = detection_reference,
+};

@@ -1,0 +1,105 @@
+/* Operators that read at indices held in a tensor. Constant indices are checked when the node is
+ * made. A computed one that is out of range is clamped, which every device can do. */
+#include "graph/ops/loops.h"
+#include "graph/ops/rules.h"
+
+static kiln_status check_indices(const kiln_node *node) {
+    const kiln_tensor *x = node->inputs[0], *indices = node->inputs[1];
+    KILN_TRY(kiln_require_axis(x, node->attrs.axis));
+    KILN_TRY(kiln_require_type(indices, indices->dtype == KILN_INT32 ? KILN_INT32 : KILN_INT64));
+    int64_t size = x->shape.dims[node->attrs.axis], count = kiln_shape_elements(&indices->shape);
+    KILN_REQUIRE(size > 0 || count == 0, "there is nothing to gather from shape %s",
+                 KILN_SHAPE_OF(x));
+    for (int64_t i = 0; indices->values && i < count; i++) {
+        int64_t index = kiln_load_integer(indices->dtype, indices->values->data, i);
+        KILN_REQUIRE(index >= -size && index < size,
+                     "index %" PRId64 " is outside axis %d of shape %s", index, node->attrs.axis,
+                     KILN_SHAPE_OF(x));
+    }
+    return NULL;
+}
+
+static int64_t load_index(const kiln_node *node, const kiln_operands *operands, int64_t position) {
+    int64_t size = node->inputs[0]->shape.dims[node->attrs.axis];
+    int64_t index = kiln_load_integer(node->inputs[1]->dtype, operands->inputs[1], position);
+    return kiln_clamp_index(index < 0 ? index + size : index, size);
+}
+
+static kiln_status gather_infer(kiln_node *node) {
+    KILN_TRY(check_indices(node));
+    const kiln_shape *x = &node->inputs[0]->shape, *indices = &node->inputs[1]->shape;
+    int axis = node->attrs.axis;
+    kiln_shape shape = {.rank = x->rank - 1 + indices->rank};
+    KILN_TRY(kiln_shape_check(&shape));
+    for (int i = 0; i < shape.rank; i++) {
+        if (i < axis)
+            shape.dims[i] = x->dims[i];
+        else if (i < axis + indices->rank)
+            shape.dims[i] = indices->dims[i - axis];
+        else
+            shape.dims[i] = x->dims[i + 1 - indices->rank];
+    }
+    return kiln_set_output(node, node->inputs[0]->dtype, shape);
+}
+
+static void gather_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+    const kiln_shape *x = &node->inputs[0]->shape;
+    int axis = node->attrs.axis;
+    int64_t inner = kiln_shape_span(x, axis + 1, x->rank);
+    kiln_shape shape = KILN_SHAPE(kiln_shape_span(x, 0, axis),
+                                  kiln_shape_elements(&node->inputs[1]->shape), inner);
+    size_t size = kiln_dtype_size(node->inputs[0]->dtype);
+    KILN_FOR_EACH (at, &shape, first, end) {
+        int64_t row = at.index[0] * x->dims[axis] + load_index(node, operands, at.index[1]);
+        kiln_copy_element(size, operands->outputs[0], at.position, operands->inputs[0],
+                          row * inner + at.index[2]);
+    }
+}
+
+static kiln_status gather_reference(const kiln_node *node, const kiln_operands *operands) {
+    return kiln_run_elements(node, operands, gather_range);
+}
+
+const kiln_op_info kiln_gather_op = {
+    .name = "gather",
+    .required_inputs = 2,
+    .input_slots = 2,
+    .output_count = 1,
+    .infer = gather_infer,
+    .reference = gather_reference,
+};
+
+static kiln_status gather_elements_infer(kiln_node *node) {
+    KILN_TRY(check_indices(node));
+    const kiln_tensor *x = node->inputs[0], *indices = node->inputs[1];
+    bool fits = indices->shape.rank == x->shape.rank;
+    for (int i = 0; fits && i < x->shape.rank; i++)
+        fits = i == node->attrs.axis || indices->shape.dims[i] <= x->shape.dims[i];
+    KILN_REQUIRE(fits, "indices of shape %s do not fit an input of shape %s",
+                 KILN_SHAPE_OF(indices), KILN_SHAPE_OF(x));
+    return kiln_set_output(node, x->dtype, indices->shape);
+}
+
+static void gather_elements_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+    int axis = node->attrs.axis;
+    kiln_strides strides = kiln_broadcast_strides(&node->inputs[0]->shape);
+    size_t size = kiln_dtype_size(node->inputs[0]->dtype);
+    KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {
+        int64_t shift = load_index(node, operands, at.position) - at.index[axis];
+        kiln_copy_element(size, operands->outputs[0], at.position, operands->inputs[0],
+                          kiln_cursor_offset(&at, &strides) + shift * strides.along[axis]);
+    }
+}
+
+static kiln_status gather_elements_reference(const kiln_node *node, const kiln_operands *operands) {
+    return kiln_run_elements(node, operands, gather_elements_range);
+}
+
+const kiln_op_info kiln_gather_elements_op = {
+    .name = "gather_elements",
+    .required_inputs = 2,
+    .input_slots = 2,
+    .output_count = 1,
+    .infer = gather_elements_infer,
+    .reference = gather_elements_reference,
+};
