@@ -1,0 +1,238 @@
+#include "backend/cuda/device.h"
+
+#include "backend/cuda/conv.h"
+#include "backend/cuda/queue.h"
+#include "backend/cuda/sequence.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+extern const kiln_embedded_file kiln_cuda_files[];
+
+void kiln_cuda_enter(const kiln_cuda_device *device) {
+    device->api.cuCtxPushCurrent(device->context);
+}
+
+kiln_status kiln_cuda_leave(const kiln_cuda_device *device, kiln_status status) {
+    CUcontext popped;
+    device->api.cuCtxPopCurrent(&popped);
+    return status;
+}
+
+static kiln_status count_devices(int *out_count) {
+    kiln_cuda_api api;
+    KILN_TRY(kiln_cuda_api_load(&api));
+    return KILN_CUDA(&api, cuDeviceGetCount, out_count);
+}
+
+static int attribute(const kiln_cuda_device *device, int which) {
+    int value = 0;
+    device->api.cuDeviceGetAttribute(&value, which, device->handle);
+    return value;
+}
+
+/* KILN_CUDA_TARGET=sm_80 runs an older GPU's kernels on this one. */
+static kiln_status choose_target(int architecture, int *out_target) {
+    const char *wanted = getenv("KILN_CUDA_TARGET");
+    *out_target = architecture;
+    if (!wanted || !*wanted)
+        return NULL;
+    char *end = NULL;
+    long target = strncmp(wanted, "sm_", 3) == 0 ? strtol(wanted + 3, &end, 10) : 0;
+    if (target <= 0 || target > architecture || *end)
+        return kiln_fail(KILN_BAD_ARGUMENT, "KILN_CUDA_TARGET is '%s': use sm_%d or an older one",
+                         wanted, architecture);
+    *out_target = (int)target;
+    return NULL;
+}
+
+static kiln_status load_compiler(kiln_cuda_device *device) {
+    int driver_version, target;
+    int architecture = 10 * attribute(device, CU_DEVICE_COMPUTE_CAPABILITY_MAJOR) +
+                       attribute(device, CU_DEVICE_COMPUTE_CAPABILITY_MINOR);
+    KILN_TRY(KILN_CUDA(&device->api, cuDriverGetVersion, &driver_version));
+    KILN_TRY(choose_target(architecture, &target));
+    kiln_cuda_compiler *compiler = &device->compiler;
+    KILN_TRY(kiln_cuda_compiler_load(driver_version, architecture, target, compiler));
+    device->overlaps_steps = compiler->target >= 90 && device->api.cuGraphAddDependencies;
+    device->has_wgmma = compiler->target == 90 && !compiler->emits_ptx &&
+                        100 * compiler->major + compiler->minor >= 1203 &&
+                        device->api.cuTensorMapEncodeTiled && device->api.cuTensorMapEncodeIm2col;
+    return NULL;
+}
+
+static kiln_status describe_device(kiln_cuda_device *device, int index) {
+    kiln_gpu_device *gpu = &device->gpu;
+    const kiln_cuda_compiler *compiler = &device->compiler;
+    char name[100];
+    KILN_TRY(KILN_CUDA(&device->api, cuDeviceGetName, name, sizeof name, device->handle));
+    KILN_TRY(KILN_CUDA(&device->api, cuDeviceTotalMem, &gpu->max_allocation, device->handle));
+    gpu->compute_units = attribute(device, CU_DEVICE_MULTIPROCESSOR_COUNT);
+    gpu->max_threads = attribute(device, CU_DEVICE_MAX_THREADS_PER_BLOCK);
+    gpu->max_shared_bytes = attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK);
+    device->dynamic_shared_bytes = (int)kiln_max(
+        gpu->max_shared_bytes, attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+    gpu->channel_alignment[0] = 4;
+    gpu->channel_alignment[1] = 8;
+    gpu->base.is_gpu = gpu->base.has_fp16 = true;
+    gpu->base.prefers_fp16 = compiler->target >= 75;
+    snprintf(gpu->base.id, sizeof gpu->base.id, "cuda:%d", index);
+    snprintf(gpu->base.description, sizeof gpu->base.description, "%s, sm_%d, NVRTC %d.%d", name,
+             compiler->target, compiler->major, compiler->minor);
+    snprintf(gpu->identity, sizeof gpu->identity, "cuda %s, %d units, overlap %d",
+             gpu->base.description, gpu->compute_units, device->overlaps_steps);
+    return NULL;
+}
+
+static kiln_status start_device(kiln_cuda_device *device, int index) {
+    int count;
+    KILN_TRY(kiln_cuda_api_load(&device->api));
+    KILN_TRY(KILN_CUDA(&device->api, cuDeviceGetCount, &count));
+    if (index < 0 || index >= count)
+        return kiln_fail(KILN_UNAVAILABLE, "there is no cuda:%d: the driver sees %d GPU%s", index,
+                         count, count == 1 ? "" : "s");
+    KILN_TRY(KILN_CUDA(&device->api, cuDeviceGet, &device->handle, index));
+    KILN_TRY(load_compiler(device));
+    KILN_TRY(describe_device(device, index));
+    return KILN_CUDA(&device->api, cuDevicePrimaryCtxRetain, &device->context, device->handle);
+}
+
+static void close_device(kiln_device *base) {
+    kiln_cuda_device *device = (kiln_cuda_device *)base;
+    if (device && device->context)
+        device->api.cuDevicePrimaryCtxRelease(device->handle);
+    free(device);
+}
+
+static kiln_status open_device(const kiln_device_options *options, kiln_device **out_device) {
+    *out_device = NULL;
+    kiln_cuda_device *device = calloc(1, sizeof *device);
+    if (!device)
+        return kiln_no_memory();
+    device->gpu.base.backend = &kiln_cuda_backend;
+    device->gpu.driver = &kiln_cuda_driver;
+    device->gpu.host_threads = options->threads;
+    kiln_status status = start_device(device, options->index);
+    if (status)
+        close_device(&device->gpu.base);
+    else
+        *out_device = &device->gpu.base;
+    return status;
+}
+
+static kiln_status compile(kiln_gpu_device *gpu, const char *source, kiln_blob **out_binary) {
+    return kiln_cuda_compile(&((kiln_cuda_device *)gpu)->compiler, source, out_binary);
+}
+
+static kiln_status load_function(const kiln_cuda_api *api, const kiln_blob *binary,
+                                 const kiln_gpu_kernel *kernel, kiln_gpu_function *function) {
+    int threads;
+    KILN_TRY(KILN_CUDA(api, cuModuleLoadData, &function->module, binary->data));
+    KILN_TRY(KILN_CUDA(api, cuModuleGetFunction, &function->entry, function->module, "run"));
+    KILN_TRY(KILN_CUDA(api, cuFuncGetAttribute, &threads, CU_FUNC_MAX_THREADS_PER_BLOCK,
+                       function->entry));
+    if (threads < kernel->threads ||
+        (kernel->shared_bytes > 48 * 1024 &&
+         api->cuFuncSetAttribute(function->entry, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                 kernel->shared_bytes) != 0))
+        return kiln_fail(KILN_UNSUPPORTED, "kernel '%s' is too large for this GPU", kernel->name);
+    if (getenv("X_CARVE"))
+        api->cuFuncSetAttribute(function->entry, CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                atoi(getenv("X_CARVE")));
+    return NULL;
+}
+
+static void unload(kiln_gpu_device *gpu, kiln_gpu_function *function) {
+    if (function && function->module)
+        kiln_status_free(KILN_CUDA_IN((kiln_cuda_device *)gpu, cuModuleUnload, function->module));
+    free(function);
+}
+
+static kiln_status load(kiln_gpu_device *gpu, const kiln_blob *binary,
+                        const kiln_gpu_kernel *kernel, kiln_gpu_function **out_function) {
+    kiln_cuda_device *device = (kiln_cuda_device *)gpu;
+    *out_function = NULL;
+    kiln_gpu_function *function = calloc(1, sizeof *function);
+    if (!function)
+        return kiln_no_memory();
+    kiln_cuda_enter(device);
+    kiln_status status =
+        kiln_cuda_leave(device, load_function(&device->api, binary, kernel, function));
+    if (status)
+        unload(gpu, function);
+    else
+        *out_function = function;
+    return status;
+}
+
+static void release(kiln_gpu_device *gpu, kiln_gpu_memory *memory) {
+    if (memory)
+        kiln_status_free(KILN_CUDA_IN((kiln_cuda_device *)gpu, cuMemFree, memory));
+}
+
+static kiln_status allocate(kiln_gpu_device *gpu, size_t bytes, kiln_gpu_memory **out_memory) {
+    kiln_cuda_device *device = (kiln_cuda_device *)gpu;
+    CUstream this_thread = (CUstream)2; /* the per-thread stream, which waits for no other thread */
+    *out_memory = NULL;
+    kiln_status status = KILN_CUDA_IN(device, cuMemAlloc, out_memory, bytes ? bytes : 1);
+    if (kiln_status_code(status) == KILN_NO_MEMORY) {
+        kiln_status_free(status);
+        return kiln_fail(KILN_NO_MEMORY,
+                         "%s is out of memory: %zu MB more are needed, of its %zu MB", gpu->base.id,
+                         (bytes >> 20) + 1, gpu->max_allocation >> 20);
+    }
+    if (!status)
+        status = KILN_CUDA_IN(device, cuMemsetD8Async, *out_memory, 0, bytes, this_thread);
+    if (!status)
+        status = KILN_CUDA_IN(device, cuStreamSynchronize, this_thread);
+    if (status) {
+        release(gpu, *out_memory);
+        *out_memory = NULL;
+    }
+    return status;
+}
+
+static kiln_status allocate_pinned(kiln_gpu_device *gpu, size_t bytes, void **out_host) {
+    *out_host = NULL;
+    return KILN_CUDA_IN((kiln_cuda_device *)gpu, cuMemAllocHost, out_host, bytes ? bytes : 1);
+}
+
+static void release_pinned(kiln_gpu_device *gpu, void *host) {
+    if (host)
+        kiln_status_free(KILN_CUDA_IN((kiln_cuda_device *)gpu, cuMemFreeHost, host));
+}
+
+const kiln_gpu_driver kiln_cuda_driver = {
+    .files = kiln_cuda_files,
+    .has_kernel = kiln_cuda_conv_is_supported,
+    .demand = kiln_cuda_conv_demand,
+    .lower = kiln_cuda_conv_lower,
+    .compile = compile,
+    .load = load,
+    .unload = unload,
+    .allocate = allocate,
+    .release = release,
+    .allocate_pinned = allocate_pinned,
+    .release_pinned = release_pinned,
+    .create_queue = kiln_cuda_create_queue,
+    .destroy_queue = kiln_cuda_destroy_queue,
+    .upload = kiln_cuda_upload,
+    .download = kiln_cuda_download,
+    .finish = kiln_cuda_finish,
+    .use_stream = kiln_cuda_use_stream,
+    .create_sequence = kiln_cuda_create_sequence,
+    .destroy_sequence = kiln_cuda_destroy_sequence,
+    .update_sequence = kiln_cuda_update_sequence,
+    .run_sequence = kiln_cuda_run_sequence,
+    .time_runs = kiln_cuda_time_runs,
+    .time_launches = kiln_cuda_time_launches,
+};
+
+const kiln_backend kiln_cuda_backend = {
+    .name = "cuda",
+    .count_devices = count_devices,
+    .open = open_device,
+    .close = close_device,
+    KILN_GPU_BACKEND_FUNCTIONS,
+};

@@ -1,0 +1,354 @@
+/* A convolution for Hopper. One warp feeds activations and another weights through rings in shared
+ * memory, and warpgroups multiply them there. A group keeps one tile of columns and walks over
+ * tiles of pixels. TEAMS of TEAM_WARPGROUPS take the tiles in turn, so that one team's epilogue
+ * hides behind another's products. With SPLIT, a cluster shares one tile and divides its channels.
+ *
+ * K runs over chunks of CHUNK channels, then taps. FEED says how activations arrive:
+ *   FEED_ROWS   a 1x1 convolution's input is already the matrix
+ *   FEED_TAPS   the copy engine gathers each tap's pixels: any stride and dilation
+ *   FEED_STRIP  each chunk comes once, as a run through the images laid end to end with their
+ *               padding, and a tap is an offset into it; the padding's own results are dropped
+ *   FEED_PATCH  likewise, as a rectangle made of 8x8 blocks, which suits wide maps and pooling */
+#define PIXELS_ARE_ROWS true
+#include "epilogue.cuh"
+#include "hopper.cuh"
+
+enum {
+    FEED_ROWS,
+    FEED_TAPS,
+    FEED_STRIP,
+    FEED_PATCH
+};
+
+constexpr int V = 8;
+constexpr bool HAS_HALO = FEED == FEED_STRIP || FEED == FEED_PATCH;
+constexpr int TEAM_WARPS = 4 * TEAM_WARPGROUPS, MATH_WARPS = TEAMS * TEAM_WARPS;
+constexpr int TILE_BLOCKS = TEAM_WARPGROUPS * ROW_BLOCKS; /* of 64 pixels */
+constexpr int BLOCKS_DOWN = TILE_BLOCKS / BLOCKS_ACROSS;
+constexpr int COLUMN_TILES = COLUMNS / TILE_COLUMNS;
+constexpr int ALL_CHUNKS = ceil_div(IN_C, CHUNK), CHUNKS = ALL_CHUNKS / SPLIT;
+constexpr int ROW_BYTES = 2 * CHUNK, WEIGHT_BYTES = TILE_COLUMNS * ROW_BYTES;
+constexpr int INPUT_BYTES = INPUT_ROWS * ROW_BYTES;
+constexpr int INPUT_STAGE_BYTES = ceil_div(INPUT_BYTES, 1024) * 1024;
+/* A fragment is 16 pixels by 32 columns: what a warp finishes at once. */
+constexpr int ROW_FRAGMENTS = TILE_COLUMNS / 32, WARP_FRAGMENTS = ROW_BLOCKS * ROW_FRAGMENTS;
+constexpr int GROUP_FRAGMENTS = TEAM_WARPS * WARP_FRAGMENTS / SPLIT;
+constexpr int OWN_FRAGMENTS = ceil_div(GROUP_FRAGMENTS, TEAM_WARPS);
+constexpr int FRAGMENT_BYTES = 16 * 32 * 4;
+
+using InputRing = Ring<INPUT_STAGES>;
+using WeightRing = Ring<RESIDENT ? 1 : WEIGHT_STAGES>; /* resident weights come once, and stay */
+using InputMatrix = SharedMatrix<ROW_BYTES, (FEED == FEED_PATCH ? GRID_W : 8) * ROW_BYTES>;
+using WeightMatrix = SharedMatrix<ROW_BYTES, 8 * ROW_BYTES>;
+
+/* Offsets in shared memory. */
+constexpr int WEIGHTS_AT = INPUT_STAGES * INPUT_STAGE_BYTES;
+constexpr int PARTS_AT = WEIGHTS_AT + WEIGHT_STAGES * WEIGHT_BYTES;
+constexpr int TABLE_AT = PARTS_AT + (SPLIT > 1 ? GROUP_FRAGMENTS * SPLIT * FRAGMENT_BYTES : 0);
+constexpr int INPUT_RING_AT = TABLE_AT + TABLE_ROWS * TILE_COLUMNS * 4;
+constexpr int WEIGHT_RING_AT = INPUT_RING_AT + InputRing::BARRIER_BYTES;
+constexpr int PARTS_BARRIER_AT = WEIGHT_RING_AT + WeightRing::BARRIER_BYTES;
+static_assert(PARTS_BARRIER_AT + 8 <= SHARED_BYTES, "the launch gives too little shared memory");
+
+extern __shared__ __align__(1024) uchar shared[];
+
+/* This group's share of the convolution. */
+struct Share {
+    uint memory, rank; /* its shared memory, and its place in the cluster */
+    int column_tile, first_tile, tile_count;
+    bool backwards;
+
+    /* Alternate layers walk in opposite directions: each starts on what the last one left in L2. */
+    FUNCTION int tile(int turn) const {
+        int index = first_tile + turn * ROW_GROUPS;
+        return backwards ? ROW_TILES - 1 - index : index;
+    }
+};
+
+/* The pixel of a row of a tile. A strip runs over a grid of GRID_H by GRID_W places per image. */
+FUNCTION Pixel pixel_of(uint tile, uint row) {
+    uint index = tile * 64 * TILE_BLOCKS + row;
+    if (FEED == FEED_STRIP)
+        return Pixel::at(index / (GRID_H * GRID_W), index / GRID_W % GRID_H, index % GRID_W);
+    if (FEED != FEED_PATCH)
+        return Pixel::at(index);
+    constexpr int ACROSS = ceil_div(OUT_W, 8 * BLOCKS_ACROSS),
+                  DOWN = ceil_div(OUT_H, 8 * BLOCKS_DOWN);
+    return Pixel::at(tile / (ACROSS * DOWN),
+                     8 * (tile / ACROSS % DOWN * BLOCKS_DOWN + row / 64 / BLOCKS_ACROSS) +
+                         row / 8 % 8,
+                     8 * (tile % ACROSS * BLOCKS_ACROSS + row / 64 % BLOCKS_ACROSS) + row % 8);
+}
+
+/* Where a block of 64 pixels starts in an input stage, in rows. */
+FUNCTION int first_row_of(uint block) {
+    return FEED == FEED_PATCH ? 8 * (block / BLOCKS_ACROSS * GRID_W + block % BLOCKS_ACROSS)
+                              : 64 * block;
+}
+
+FUNCTION void feed_inputs(const Share &share, const TensorMap &map) {
+    InputRing ring = {share.memory + INPUT_RING_AT};
+    int first_channel =
+        share.column_tile * TILE_COLUMNS / GROUP_COLUMNS * IN_C + share.rank * CHUNKS * CHUNK;
+    NO_UNROLL
+    for (int turn = 0; turn < share.tile_count; turn++) {
+        Pixel first = pixel_of(share.tile(turn), 0);
+        int x = first.x * STRIDE_W - PAD_W, y = first.y * STRIDE_H - PAD_H;
+        NO_UNROLL
+        for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            int channel = first_channel + chunk * CHUNK;
+            NO_UNROLL
+            for (uint tap = 0; tap < (HAS_HALO ? 1 : TAPS); tap++) {
+                uint to = share.memory + ring.stage * INPUT_STAGE_BYTES;
+                uint barrier = ring.claim(INPUT_BYTES);
+                if (FEED == FEED_ROWS)
+                    copy_box(to, barrier, map, channel, first.index, 0, 0);
+                else if (FEED == FEED_PATCH)
+                    copy_box(to, barrier, map, channel, x, y, first.image);
+                else
+                    copy_run(to, barrier, map, channel, x, y, first.image,
+                             tap % KERNEL_W * DILATION_W, tap / KERNEL_W * DILATION_H);
+                ring.advance();
+            }
+        }
+    }
+}
+
+/* Weights are packed as shared memory wants them: [column tile][chunk][tap][column][channel]. */
+FUNCTION void feed_weights(const Share &share, const float *packed) {
+    constexpr int STEPS = CHUNKS * TAPS;
+    WeightRing ring = {share.memory + WEIGHT_RING_AT};
+    const uchar *weights = reinterpret_cast<const uchar *>(packed + TABLE_ROWS * COLUMNS) +
+                           size_t(share.column_tile * SPLIT + share.rank) * STEPS * WEIGHT_BYTES;
+    if (RESIDENT) {
+        constexpr int BYTES = STEPS * WEIGHT_BYTES;
+        copy_bytes(share.memory + WEIGHTS_AT, ring.claim(BYTES), weights, BYTES);
+        return;
+    }
+    NO_UNROLL
+    for (int turn = 0; turn < share.tile_count; turn++) {
+        NO_UNROLL
+        for (int k_step = 0; k_step < STEPS; k_step++) {
+            copy_bytes(share.memory + WEIGHTS_AT + ring.stage * WEIGHT_BYTES,
+                       ring.claim(WEIGHT_BYTES), weights + k_step * WEIGHT_BYTES, WEIGHT_BYTES);
+            ring.advance();
+        }
+    }
+}
+
+/* One warpgroup's products over one tile. */
+struct Multiplier {
+    uint memory;
+    int warpgroup;
+    InputRing inputs;
+    WeightRing weights;
+    uint used_input = 0, used_weights = 0; /* the empty barriers of what the last batch reads */
+
+    FUNCTION void release() const {
+        if (used_input && lane_index() == 0)
+            barrier_arrive(used_input);
+        if (!RESIDENT && used_weights && lane_index() == 0)
+            barrier_arrive(used_weights);
+    }
+
+    template <int DEPTH>
+    FUNCTION void tap(float (&sums)[WARP_FRAGMENTS * 16], int chunk, int down, int across) {
+        int index = down * KERNEL_W + across;
+        bool new_input = !HAS_HALO || index == 0, ends_input = !HAS_HALO || index == TAPS - 1;
+        if (new_input)
+            barrier_wait(inputs.full(), inputs.parity);
+        if (!RESIDENT)
+            barrier_wait(weights.full(), weights.parity);
+        int shift = HAS_HALO ? down * DILATION_H * GRID_W + across * DILATION_W : 0;
+        auto a = InputMatrix::at(memory + inputs.stage * INPUT_STAGE_BYTES + shift * ROW_BYTES);
+        auto b = WeightMatrix::at(memory + WEIGHTS_AT +
+                                  (RESIDENT ? chunk * TAPS + index : weights.stage) * WEIGHT_BYTES);
+        open_products();
+        UNROLL
+        for (int k = 0; k < DEPTH; k += 16) {
+            UNROLL
+            for (int block = 0; block < ROW_BLOCKS; block++) {
+                int row = first_row_of(warpgroup * ROW_BLOCKS + block);
+                start_product(&sums[block * ROW_FRAGMENTS * 16],
+                              a.descriptor(row * ROW_BYTES + 2 * k), b.descriptor(2 * k),
+                              k > 0 || index > 0 || chunk > 0);
+            }
+        }
+        if (RESIDENT && !ends_input)
+            return;
+        commit_products();
+        wait_for_products<1>();
+        release();
+        used_input = ends_input ? inputs.empty() : 0;
+        used_weights = weights.empty();
+        if (ends_input)
+            inputs.advance();
+        weights.advance();
+    }
+
+    /* Multiplies the first DEPTH channels of one chunk. */
+    template <int DEPTH> FUNCTION void chunk(float (&sums)[WARP_FRAGMENTS * 16], int chunk) {
+#pragma unroll(HAS_HALO &&RESIDENT ? TAPS : 1)
+        for (uint index = 0; index < TAPS; index++)
+            tap<DEPTH>(sums, chunk, index / KERNEL_W, index % KERNEL_W);
+    }
+
+    /* Starts all of a tile's products. The last batch is still running when this returns. */
+    FUNCTION void start(float (&sums)[WARP_FRAGMENTS * 16], int turn) {
+        constexpr int LAST_DEPTH = SPLIT > 1 ? CHUNK : ceil_div((IN_C - 1) % CHUNK + 1, 16) * 16;
+        inputs.seek(turn * CHUNKS * (HAS_HALO ? 1 : TAPS));
+        weights.seek(turn * CHUNKS * TAPS);
+        NO_UNROLL
+        for (int index = 0; index < CHUNKS - (LAST_DEPTH < CHUNK); index++) {
+            chunk<CHUNK>(sums, index);
+        }
+        if (LAST_DEPTH < CHUNK)
+            chunk<LAST_DEPTH>(sums, CHUNKS - 1);
+    }
+};
+
+/* Deals the tile's fragments out to the cluster's groups, and adds up the parts of this warp's. */
+FUNCTION void gather_parts(float (&sums)[WARP_FRAGMENTS * 16], const Share &share, int warp) {
+    /* Parts arrive as [fragment][sender][quarter][lane][4]. */
+    UNROLL
+    for (int i = 0; i < WARP_FRAGMENTS * 4; i++) {
+        uint fragment = warp * WARP_FRAGMENTS + i / 4, owner = fragment % SPLIT;
+        uint place =
+            (fragment - owner + share.rank) * FRAGMENT_BYTES + (i % 4 * 32 + lane_index()) * 16;
+        send_floats(address_in(owner, share.memory + PARTS_AT + place),
+                    address_in(owner, share.memory + PARTS_BARRIER_AT), &sums[4 * i]);
+    }
+    barrier_wait_for_cluster(share.memory + PARTS_BARRIER_AT, 0);
+    UNROLL
+    for (int i = 0; i < OWN_FRAGMENTS * 4; i++) {
+        int fragment = i / 4 * TEAM_WARPS + warp;
+        if (GROUP_FRAGMENTS % TEAM_WARPS != 0 && fragment >= GROUP_FRAGMENTS)
+            break;
+        UNROLL
+        for (int sender = 0; sender < SPLIT; sender++) {
+            auto part = load<Vector<float, 4>>(shared + PARTS_AT +
+                                               (fragment * SPLIT + sender) * FRAGMENT_BYTES +
+                                               (i % 4 * 32 + lane_index()) * 16);
+            UNROLL
+            for (int j = 0; j < 4; j++) {
+                sums[4 * i + j] = sender ? sums[4 * i + j] + part.at[j] : part.at[j];
+            }
+        }
+    }
+}
+
+/* Gives the pixels of a warp's i-th fragment to finish, and this lane's column within the tile. */
+FUNCTION int own_fragment(const Share &share, int tile, uint warp, uint i, Pixel (&pixels)[2]) {
+    bool exists = true;
+    if (SPLIT > 1) {
+        uint fragment = (i * TEAM_WARPS + warp) * SPLIT + share.rank;
+        exists = fragment < GROUP_FRAGMENTS * SPLIT;
+        warp = fragment / WARP_FRAGMENTS;
+        i = fragment % WARP_FRAGMENTS;
+    }
+    uint row = 64 * (warp / 4 * ROW_BLOCKS + i / ROW_FRAGMENTS) + warp % 4 * 16 + lane_index() / 4;
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        pixels[half] = pixel_of(tile, row + 8 * half);
+        pixels[half].valid &= exists;
+    }
+    return i % ROW_FRAGMENTS * 32 + lane_index() % 4 * V;
+}
+
+FUNCTION void compute_tiles(const Share &share, int team, int warp, Epilogue &epilogue) {
+    constexpr int TURN_THREADS = 2 * 32 * TEAM_WARPS; /* the team that gives way, and the next */
+    const int first_column = share.column_tile * TILE_COLUMNS;
+    if (RESIDENT)
+        barrier_wait(share.memory + WEIGHT_RING_AT, 0);
+    NO_UNROLL
+    for (int turn = team; turn < share.tile_count; turn += TEAMS) {
+        const int tile = share.tile(turn);
+        Pixel pixels[2];
+        Residual<V> added[OWN_FRAGMENTS];
+        UNROLL
+        for (int i = 0; i < OWN_FRAGMENTS; i++) {
+            int column = own_fragment(share, tile, warp, i, pixels);
+            added[i] = epilogue.fetch<V>(pixels, first_column + column);
+        }
+
+        float sums[WARP_FRAGMENTS * 16];
+        Multiplier multiplier = {share.memory,
+                                 warp / 4,
+                                 {share.memory + INPUT_RING_AT},
+                                 {share.memory + WEIGHT_RING_AT}};
+        if (TEAMS > 1 && turn > 0)
+            asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(TURN_THREADS) : "memory");
+        multiplier.start(sums, turn);
+        if (TEAMS > 1 && turn + 1 < share.tile_count)
+            asm volatile("bar.arrive %0, %1;" ::"r"(1 + (team + 1) % TEAMS), "n"(TURN_THREADS)
+                         : "memory");
+        wait_for_products<0>();
+        take_sums(sums);
+        multiplier.release();
+
+        if (SPLIT > 1)
+            gather_parts(sums, share, warp);
+        UNROLL
+        for (int i = 0; i < OWN_FRAGMENTS; i++) {
+            int column = own_fragment(share, tile, warp, i, pixels);
+            const float *table = reinterpret_cast<const float *>(shared + TABLE_AT) + column;
+            epilogue.finish(&sums[16 * i], pixels, first_column + column,
+                            Columns<V>::from(table, TILE_COLUMNS), added[i]);
+        }
+    }
+}
+
+FUNCTION void prepare_barriers(uint memory) {
+    constexpr int STAGES = (PARTS_BARRIER_AT - INPUT_RING_AT) / 16;
+    for (int stage = threadIdx.x; stage < STAGES; stage += THREADS) {
+        barrier_init(memory + INPUT_RING_AT + 16 * stage, 1);
+        barrier_init(memory + INPUT_RING_AT + 16 * stage + 8, TEAM_WARPS);
+    }
+    if (SPLIT > 1 && threadIdx.x == 0) {
+        barrier_init(memory + PARTS_BARRIER_AT, 1);
+        barrier_expect(memory + PARTS_BARRIER_AT, GROUP_FRAGMENTS * SPLIT * FRAGMENT_BYTES);
+    }
+    publish_barriers<(SPLIT > 1)>();
+}
+
+#if SPLIT > 1
+#define CLUSTER __cluster_dims__(SPLIT, 1, 1)
+#else
+#define CLUSTER
+#endif
+
+KERNEL CLUSTER run(STEP_PARAMETERS, const __grid_constant__ TensorMap input, CONV_PARAMETERS) {
+    START_STEP();
+    const uint warp = warp_index(), cluster = blockIdx.x / SPLIT;
+    Share share = {shared_address(shared), blockIdx.x % SPLIT, int(cluster % COLUMN_TILES),
+                   int(cluster / COLUMN_TILES)};
+    share.tile_count =
+        ROW_GROUPS == ROW_TILES ? 1 : ceil_div(ROW_TILES - share.first_tile, ROW_GROUPS);
+    share.backwards = step % 2;
+    prepare_barriers(share.memory);
+
+    if (warp >= MATH_WARPS) {
+        if constexpr (MATH_REGISTERS > 0)
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEED_REGISTERS));
+        if (threadIdx.x == 32 * MATH_WARPS) {
+            prefetch_map(input);
+            WAIT_FOR_INPUTS();
+            feed_inputs(share, input);
+        } else if (threadIdx.x == 32 * (MATH_WARPS + 1)) {
+            feed_weights(share, packed);
+        }
+    } else {
+        if constexpr (MATH_REGISTERS > 0)
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MATH_REGISTERS));
+        for (int i = threadIdx.x; i < TABLE_ROWS * TILE_COLUMNS; i += 32 * MATH_WARPS)
+            reinterpret_cast<float *>(shared + TABLE_AT)[i] =
+                packed[i / TILE_COLUMNS * COLUMNS + share.column_tile * TILE_COLUMNS +
+                       i % TILE_COLUMNS];
+        asm volatile("bar.sync %0, %1;" ::"n"(1 + TEAMS), "n"(32 * MATH_WARPS) : "memory");
+        WAIT_FOR_INPUTS();
+        Epilogue epilogue = BEGIN_EPILOGUE();
+        compute_tiles(share, warp / TEAM_WARPS, warp % TEAM_WARPS, epilogue);
+        if (epilogue.narrower.overflowed())
+            REPORT_OVERFLOW();
+    }
+}

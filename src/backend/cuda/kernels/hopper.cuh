@@ -1,0 +1,194 @@
+/* Hopper's asynchronous parts: barriers in shared memory, the copy engine, clusters, and the matrix
+ * product of a warpgroup. Shared memory is named by 32-bit addresses throughout. */
+
+struct alignas(64) TensorMap {
+    ulong opaque[16];
+};
+
+FUNCTION uint shared_address(const void *pointer) {
+    return __cvta_generic_to_shared(pointer);
+}
+
+FUNCTION void barrier_init(uint barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+FUNCTION void barrier_arrive(uint barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/* Arrives, and keeps the phase open until `bytes` have landed. */
+FUNCTION void barrier_expect(uint barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+#define BARRIER_WAIT(order)                                                            \
+    asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity" order             \
+                 ".shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(barrier), \
+                 "r"(parity)                                                           \
+                 : "memory")
+
+FUNCTION void barrier_wait(uint barrier, uint parity) {
+    BARRIER_WAIT("");
+}
+
+/* For data that other groups of the cluster sent. */
+FUNCTION void barrier_wait_for_cluster(uint barrier, uint parity) {
+    BARRIER_WAIT(".acquire.cluster");
+}
+
+/* Makes new barriers, and all else written so far, visible to the group or to its whole cluster. */
+template <bool CLUSTER> FUNCTION void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    if (CLUSTER)
+        asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    else
+        __syncthreads();
+}
+
+/* A position in a circle of STAGES buffers. At `barriers`, each has a full and an empty barrier. */
+template <int STAGES> struct Ring {
+    static constexpr int BARRIER_BYTES = 16 * STAGES;
+    uint barriers, stage = 0, parity = 0;
+
+    FUNCTION uint full() const {
+        return barriers + 16 * stage;
+    }
+
+    FUNCTION uint empty() const {
+        return full() + 8;
+    }
+
+    FUNCTION void seek(uint position) {
+        stage = position % STAGES;
+        parity = position / STAGES % 2;
+    }
+
+    FUNCTION void advance() {
+        if (++stage == STAGES) {
+            stage = 0;
+            parity ^= 1;
+        }
+    }
+
+    /* The filler's side: waits for the readers, and gives the barrier that the copy completes. */
+    FUNCTION uint claim(int bytes) const {
+        barrier_wait(empty(), parity ^ 1);
+        barrier_expect(full(), bytes);
+        return full();
+    }
+};
+
+#define BULK_COPY ".shared::cluster.global.mbarrier::complete_tx::bytes"
+
+FUNCTION void prefetch_map(const TensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+FUNCTION void copy_bytes(uint to, uint barrier, const void *from, int bytes) {
+    asm volatile("cp.async.bulk" BULK_COPY " [%0], [%2], %3, [%1];" ::"r"(to), "r"(barrier),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+/* The map's box, from this corner. What lies outside the tensor becomes zeros. */
+FUNCTION void copy_box(uint to, uint barrier, const TensorMap &map, int channel, int x, int y,
+                       int image) {
+    asm volatile("cp.async.bulk.tensor.4d" BULK_COPY " [%0], [%2, {%3,%4,%5,%6}], [%1];" ::"r"(to),
+                 "r"(barrier), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image)
+                 : "memory");
+}
+
+/* A run of pixels that starts here and wraps over rows and images, each moved by one tap. */
+FUNCTION void copy_run(uint to, uint barrier, const TensorMap &map, int channel, int x, int y,
+                       int image, ushort across, ushort down) {
+    asm volatile("cp.async.bulk.tensor.4d.im2col" BULK_COPY
+                 " [%0], [%2, {%3,%4,%5,%6}], [%1], {%7,%8};" ::"r"(to),
+                 "r"(barrier), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(across),
+                 "h"(down)
+                 : "memory");
+}
+
+/* The same place in another group of the cluster. */
+FUNCTION uint address_in(uint rank, uint address) {
+    uint mapped;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+    return mapped;
+}
+
+FUNCTION void send_floats(uint to, uint barrier, const float *four) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], "
+                 "{%2,%3,%4,%5}, [%1];" ::"r"(to),
+                 "r"(barrier), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+                 : "memory");
+}
+
+/* A swizzled matrix in shared memory, whose rows hold ROW_BYTES of K and come in groups of eight.
+ * The swizzle is a function of the address alone, so a matrix may start at any row. */
+template <int ROW_BYTES, int GROUP_BYTES> struct SharedMatrix {
+    uint start; /* in units of 16 bytes */
+
+    static FUNCTION SharedMatrix at(uint address) {
+        return {(address & 0x3ffff) / 16};
+    }
+
+    FUNCTION ulong descriptor(int offset_bytes) const {
+        constexpr ulong SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
+        return SWIZZLE << 62 | ulong(GROUP_BYTES / 16) << 32 | (start + offset_bytes / 16);
+    }
+};
+
+// clang-format off
+#define SUMS4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SUMS16(i) SUMS4(i), SUMS4(i + 4), SUMS4(i + 8), SUMS4(i + 12)
+#define SUMS_32 SUMS16(0)
+#define SUMS_64 SUMS_32, SUMS16(16)
+#define SUMS_96 SUMS_64, SUMS16(32)
+#define SUMS_128 SUMS_96, SUMS16(48)
+#define SUMS_160 SUMS_128, SUMS16(64)
+#define SUMS_192 SUMS_160, SUMS16(80)
+#define SUMS_224 SUMS_192, SUMS16(96)
+#define SUMS_256 SUMS_224, SUMS16(112)
+#define NAMES_32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
+#define NAMES_64 NAMES_32 ",%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
+#define NAMES_96 NAMES_64 ",%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50"
+#define NAMES_128 NAMES_96 ",%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
+#define NAMES_160 NAMES_128 ",%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82"
+#define NAMES_192 NAMES_160 ",%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
+#define NAMES_224 NAMES_192 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114"
+#define NAMES_256 NAMES_224 ",%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define WARPGROUP_PRODUCT_OF(n)                                                                   \
+    asm volatile("{.reg .pred add; setp.ne.b32 add, %2, 0;"                                       \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" NAMES_##n "}, %0, %1, " \
+                 "add, 1, 1, 0, 0;}"                                                              \
+                 : "+l"(pixels), "+l"(weights), "+r"(accumulate), SUMS_##n)
+#define WARPGROUP_PRODUCT(n) WARPGROUP_PRODUCT_OF(n)
+// clang-format on
+
+/* Starts 64 pixels by TILE_COLUMNS columns, over 16 values of K. */
+FUNCTION void start_product(float *sums, ulong pixels, ulong weights, int accumulate) {
+    WARPGROUP_PRODUCT(TILE_COLUMNS);
+}
+
+FUNCTION void open_products() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+/* Closes a batch of products. */
+FUNCTION void commit_products() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* Waits for all but the newest IN_FLIGHT batches. */
+template <int IN_FLIGHT> FUNCTION void wait_for_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(IN_FLIGHT) : "memory");
+}
+
+/* Stops the compiler from reading sums before the wait that precedes this. */
+template <int COUNT> FUNCTION void take_sums(float (&sums)[COUNT]) {
+    UNROLL
+    for (int i = 0; i < COUNT; i++) {
+        asm volatile("" : "+f"(sums[i])::"memory");
+    }
+}

@@ -1,0 +1,143 @@
+/* Halves, vectors and the warp-wide matrix product that the convolutions are built from.
+ *
+ * A product has 16 rows and 8 columns, of which lane 4 * g + t holds rows g and g + 8 and columns
+ * 2 * t and 2 * t + 1. Pixels lie along one side and output channels along the other. The packer
+ * orders the channels so that a lane's results from V / 2 neighbouring products are V consecutive
+ * ones, and orders K so that a lane's operands are consecutive channels too. So operands and results
+ * move between registers and memory as whole vectors. */
+
+template <typename T, int COUNT>
+struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Vector {
+    T at[COUNT];
+};
+
+/* V halves, two to a register. */
+template <int V> using Halves = Vector<uint, V / 2>;
+
+template <typename V> FUNCTION V load(const void *address) {
+    return *static_cast<const V *>(address);
+}
+
+FUNCTION int lane_index() {
+    return threadIdx.x % 32;
+}
+
+/* The shuffle tells the compiler that the value is the same across the warp. */
+FUNCTION int warp_index() {
+    return __shfl_sync(~0u, threadIdx.x / 32, 0);
+}
+
+FUNCTION uint pack_halves(float low, float high) {
+    uint pair;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+#else
+    asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+#endif
+    return pair;
+}
+
+template <int V> FUNCTION float half_at(const Halves<V> &halves, int i) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(ushort(halves.at[i / 2] >> i % 2 * 16)));
+    return value;
+}
+
+/* Rounds to FP16 and remembers whether any value did not fit: infinity times zero is a NaN, which
+ * stays in the sum. That costs one instruction for two values. */
+struct Narrower {
+    uint sum = 0;
+
+    FUNCTION uint pair(float low, float high) {
+        uint halves = pack_halves(low, high);
+        asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(halves), "r"(0));
+        return halves;
+    }
+
+    template <int V> FUNCTION Halves<V> vector(const float (&values)[V]) {
+        Halves<V> halves;
+        UNROLL
+        for (int i = 0; i < V / 2; i++) {
+            halves.at[i] = pair(values[2 * i], values[2 * i + 1]);
+        }
+        return halves;
+    }
+
+    FUNCTION bool overflowed() const {
+        return sum != 0;
+    }
+};
+
+/* Channels `first` to `first + 7` of a pixel. Those from IN_C on may hold anything in memory, and
+ * become zeros. */
+FUNCTION Halves<8> real_channels(Halves<8> halves, int first) {
+    if (IN_C % 8 != 0 && first + 8 > IN_C) {
+        UNROLL for (int i = IN_C % 8 / 2; i < 4; i++) {
+            halves.at[i] &= 2 * i < IN_C % 8 ? 0xffff : 0;
+        }
+    }
+    return halves;
+}
+
+/* Stores under a predicate. Given an `if`, the compiler would branch around all the arithmetic that
+ * leads here, and so could not interleave one pixel's with the next. */
+template <int WORDS> FUNCTION void store_if(bool wanted, void *to, const Vector<uint, WORDS> &v) {
+#define STORE_IF(rest, ...)                                                                    \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global" rest ";}" ::"r"(int(wanted)), \
+                 "l"(to), __VA_ARGS__)
+    if constexpr (WORDS == 4)
+        STORE_IF(".v4.b32 [%1], {%2,%3,%4,%5}", "r"(v.at[0]), "r"(v.at[1]), "r"(v.at[2]), "r"(v.at[3]));
+    else if constexpr (WORDS == 2)
+        STORE_IF(".v2.b32 [%1], {%2,%3}", "r"(v.at[0]), "r"(v.at[1]));
+    else
+        STORE_IF(".b32 [%1], %2", "r"(v.at[0]));
+}
+
+/* sums += a * b, over 16 values of K. A lane gives four of them for each of its rows and for one
+ * column: `a` is the first pair of both rows, then the second pair of both. */
+FUNCTION void multiply(float *sums, const Halves<8> &a, const uint *b) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b[0]), "r"(b[1]));
+#else
+    UNROLL for (int i = 0; i < 2; i++) {
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+            "{%0,%1,%2,%3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(a.at[2 * i]), "r"(a.at[2 * i + 1]), "r"(b[i]));
+    }
+#endif
+}
+
+/* Of 2 * V sums in the order that the products leave them: the one for this lane's pixel `half` and
+ * its channel i. */
+FUNCTION float sum_at(const float *sums, int half, int i) {
+    return sums[i / 2 * 4 + (PIXELS_ARE_ROWS ? half * 2 + i % 2 : i % 2 * 2 + half)];
+}
+
+/* Keeps work above WAIT_FOR_INPUTS, where it is free. Left alone, the assembler sinks each load and
+ * address to its first use. So every value is folded into a test that can never pass. */
+struct Pin {
+    uint mixed = 0;
+
+    FUNCTION void add(uint value) {
+        mixed ^= value;
+    }
+
+    FUNCTION void add(float value) {
+        mixed ^= __float_as_uint(value);
+    }
+
+    FUNCTION void add(const void *pointer) {
+        mixed ^= uint(ulong(pointer)) ^ uint(ulong(pointer) >> 32);
+    }
+
+    FUNCTION void hold(int *overflow, int step) const {
+        if ((mixed & step) >> 31) /* a step is never negative */
+            *overflow = 0;
+    }
+};
