@@ -1,0 +1,1 @@
+target_sources(kiln_core PRIVATE memory.c packing.c placement.c plan.c steps.c view.c)

@@ -2,7 +2,7 @@
  *
  * A back end makes a plan in three moves:
  *   1. kiln_plan_create gives every tensor a strided view of a buffer. RESHAPE, TRANSPOSE, SLICE
- * and CONCAT become views and cost nothing; where a view cannot serve, a COPY node is inserted.
+ *      and CONCAT become views and cost nothing; where a view cannot serve, a COPY is inserted.
  *   2. kiln_plan_add_step, in running order, for each group of nodes that one kernel computes.
  *   3. kiln_plan_assign_memory packs the buffers that the steps touch into one arena. */
 #ifndef KILN_PLAN_PLAN_H
@@ -34,6 +34,9 @@ typedef struct kiln_view {
     kiln_dtype dtype; /* as stored: a float32 tensor may be held as float16 */
     kiln_shape shape;
     int64_t offset, strides[KILN_MAX_RANK];
+    /* Another tensor may start right after its last channel, as in a concat's buffer. Unless C is
+     * aligned, such a view is not KILN_LAYOUT_PIXELS, whose producers may write past C. */
+    bool has_neighbour;
 } kiln_view;
 
 /* What a kernel needs of one operand's view. */
@@ -57,8 +60,8 @@ typedef struct kiln_layout_rules {
     kiln_dtype float_type;
     int channel_alignment;
     bool without_views; /* every node is computed, into a dense buffer of its own */
-    /* For an input slot that is no constant, or KILN_OUTPUT_SLOT. Not asked about view nodes, nor
-     * about COPY, which takes anything. */
+    /* For an input slot, or KILN_OUTPUT_SLOT. Not asked about view nodes, nor about COPY, which
+     * takes anything, nor about constants other than a convolution's X and RESIDUAL. */
     kiln_layout (*demand)(const void *user, const kiln_node *node, int slot);
     const void *user;
 } kiln_layout_rules;
@@ -81,11 +84,12 @@ typedef struct kiln_plan {
     kiln_view *views; /* by tensor id */
     KILN_LIST(kiln_buffer *) buffers;
     KILN_LIST(kiln_step *) steps;
+    int *node_steps; /* by node index: its place in `steps`, or -1 */
     size_t arena_bytes, peak_live_bytes;
 } kiln_plan;
 
-/* Takes the graph, also on failure. Afterwards output i's tensor is the whole of OUTPUT buffer i.
- */
+/* Takes the graph, also on failure, and leaves it linked. Afterwards output i's tensor is the whole
+ * of OUTPUT buffer i. */
 kiln_status kiln_plan_create(kiln_graph *graph, const kiln_layout_rules *rules,
                              kiln_plan **out_plan);
 void kiln_plan_destroy(kiln_plan *plan);
