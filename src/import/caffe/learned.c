@@ -237,9 +237,11 @@ kiln_tensor *kiln_caffe_bias(kiln_caffe *c, kiln_block settings, kiln_tensor *x)
 kiln_tensor *kiln_caffe_prelu(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
     if (!require_channels(c, x))
         return x;
-    span covered = {1, KILN_SHAPE(x->shape.dims[1])};
-    if (kiln_block_bool(settings, "channel_shared", false))
-        covered.shape.rank = 0;
-    return combine(c->b, KILN_BINARY_PRELU, x, take(c, settings, covered.shape, "filler", 0.25f),
-                   covered);
+    bool is_shared = kiln_block_bool(settings, "channel_shared", false);
+    kiln_tensor *slope =
+        take(c, settings, KILN_SHAPE(is_shared ? 1 : x->shape.dims[1]), "filler", 0.25f);
+    if (!is_shared)
+        return kiln_emit_prelu(c->b, x, slope);
+    float shared = slope->values ? kiln_tensor_floats(slope)[0] : 0.25f;
+    return kiln_emit_activation(c->b, x, (kiln_activation){KILN_ACT_LEAKY, shared});
 }
