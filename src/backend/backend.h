@@ -51,6 +51,8 @@ typedef struct kiln_bindings {
     const void *const *inputs;
     void *const *outputs;
     bool on_device; /* CUDA device pointers */
+    /* With `on_device`: how much of each port the caller has, or NULL for all of every one. */
+    const size_t *input_bytes, *output_bytes;
     bool has_stream;
     void *stream; /* the caller's CUstream, on which the run is then ordered */
 } kiln_bindings;

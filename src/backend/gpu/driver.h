@@ -63,11 +63,12 @@ struct kiln_gpu_driver {
     /* Zeroed. Fails with KILN_NO_MEMORY, saying how much was asked for. */
     kiln_status (*allocate)(kiln_gpu_device *device, size_t bytes, kiln_gpu_memory **out_memory);
     void (*release)(kiln_gpu_device *device, kiln_gpu_memory *memory);
-    /* Optional: host memory that copies need not stage. */
+    /* Host memory that copies need not stage. */
     kiln_status (*allocate_pinned)(kiln_gpu_device *device, size_t bytes, void **out_host);
     void (*release_pinned)(kiln_gpu_device *device, void *host);
 
-    /* Work on a queue runs in order. Host memory given to a copy is in use until `finish`. */
+    /* Work on a queue runs in order. Host memory given to a copy is in use until `finish`. A driver
+     * with `use_stream` also takes device pointers in its place. */
     kiln_status (*create_queue)(kiln_gpu_device *device, kiln_gpu_queue **out_queue);
     void (*destroy_queue)(kiln_gpu_queue *queue);
     kiln_status (*upload)(kiln_gpu_queue *queue, kiln_gpu_address to, const void *from,

@@ -59,6 +59,12 @@ typedef struct kiln_gpu_lowering {
     int max_candidates;  /* how many one task should propose */
 } kiln_gpu_lowering;
 
+/* Lowest estimate first; equal ones keep their order. */
+void kiln_gpu_sort_candidates(kiln_gpu_task *task);
+
+/* Appends an expression of type float, exact for any value. */
+void kiln_gpu_write_float(kiln_text *text, float value);
+
 /* Appends `#define NAME(v) ...`, the activation of a float. For KILN_ACT_PRELU the expression reads
  * a float called `slope`. The functions that it calls are in the kernel file "activation.h". */
 void kiln_gpu_define_activation(kiln_text *text, const char *name, kiln_activation activation);

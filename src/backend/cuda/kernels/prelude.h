@@ -16,12 +16,13 @@ typedef unsigned long long ulong;
 #endif
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS, GROUPS_PER_UNIT) void
 
-/* Every kernel's first parameters. `stamps` is null unless steps are being timed. */
+/* Every kernel's first parameters. `stamps` is null unless steps are being timed. It is then this
+ * launch's log: a count, and a time for each run. */
 #define STEP_PARAMETERS int *overflow, ulong *stamps, int step
 
 /* On Hopper a kernel starts while earlier ones still run. It lets the next one start at once,
  * fetches its constants, and only then waits for the steps before it. Every thread that reads or
- * writes anything else waits first, and so does thread 0 of group 0, always. Activations must never
+ * writes anything else waits first, and so does thread 0 of group 0, exactly once. Activations must never
  * be read through __restrict__ pointers, whose loads may move above the wait. */
 FUNCTION void start_next_step() {
 #if __CUDA_ARCH__ >= 900
@@ -29,18 +30,98 @@ FUNCTION void start_next_step() {
 #endif
 }
 
-FUNCTION void wait_for_earlier_steps(ulong *stamps, int step) {
+FUNCTION void wait_for_earlier_steps(ulong *stamps) {
+    ulong entry = 0;
+    if (stamps && blockIdx.x == 0 && threadIdx.x == 0)
+        entry = atomicAdd(stamps, 1ull) + 1;
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
     if (stamps && blockIdx.x == 0 && threadIdx.x == 0) { /* the previous step has just ended */
         ulong now;
         asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-        stamps[step] = now;
+        stamps[entry] = now;
     }
 }
 
 #define START_STEP() start_next_step()
-#define WAIT_FOR_INPUTS() wait_for_earlier_steps(stamps, step)
+#define WAIT_FOR_INPUTS() wait_for_earlier_steps(stamps)
 #define REPORT_OVERFLOW() atomicMin(overflow, step)
 #define HAS_OVERFLOWED() (*(volatile int *)overflow != 0x7fffffff)
+
+/* A portable kernel lists its arguments in OPERANDS. Here each is one pointer. */
+#define KERNEL_PARAMETER(type, name) , type *name
+#define OPEN_OPERAND(type, name)
+
+#define THREAD_ID threadIdx.x
+#define GROUP_ID blockIdx.x
+#define LOCAL_ARRAY __shared__
+#define LOCAL
+#define BARRIER() __syncthreads()
+#define GLOBAL_BARRIER() __syncthreads() /* also orders the group's accesses to global memory */
+#define ATOMIC_MAX(address, value) atomicMax(address, value)
+
+#define as_float(bits) __uint_as_float(bits)
+#define as_uint(value) __float_as_uint(value)
+
+/* Two halves in a word, the first in its low bits. */
+FUNCTION void unpack_halves(uint word, float *values) {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+        : "=f"(values[0]), "=f"(values[1])
+        : "r"(word));
+}
+
+FUNCTION uint pack_halves(float first, float second) {
+    uint word;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+#else
+    asm("{.reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+        : "=r"(word)
+        : "f"(first), "f"(second));
+#endif
+    return word;
+}
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_HALF_MAX
+FUNCTION uint max_halves(uint a, uint b) {
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+#endif
+
+/* These keep a NaN in `value`. */
+FUNCTION float at_least(float value, float low) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(low));
+    return value;
+#else
+    return value < low ? low : value;
+#endif
+}
+
+FUNCTION float at_most(float value, float high) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(high));
+    return value;
+#else
+    return value > high ? high : value;
+#endif
+}
+
+/* One instruction each, good to about 2^-22. */
+FUNCTION float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+FUNCTION float fast_log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+FUNCTION float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}

@@ -1,0 +1,135 @@
+#include "backend/gpu/lower.h"
+
+#include "backend/gpu/portable/draft.h"
+#include "graph/ops.h"
+
+#include <stdio.h>
+
+typedef struct target {
+    const kiln_gpu_device *device;
+    kiln_dtype float_type;
+} target;
+
+static bool driver_takes(const target *to, const kiln_node *node) {
+    const kiln_gpu_driver *driver = to->device->driver;
+    return driver->has_kernel && driver->has_kernel(to->device, to->float_type, node);
+}
+
+static kiln_layout demand(const void *user, const kiln_node *node, int slot) {
+    const target *to = user;
+    return driver_takes(to, node) ? to->device->driver->demand(node, slot) : KILN_LAYOUT_ANY;
+}
+
+void kiln_gpu_describe_task(const kiln_gpu_task *task, kiln_text *text) {
+    for (int i = 0; i < task->nodes.count; i++) {
+        const kiln_node *node = task->nodes.items[i];
+        kiln_text_printf(text, "%s%s %s", i ? " + " : "", kiln_op_info_of(node->op)->name,
+                         kiln_shape_name(&node->inputs[0]->shape).text);
+        if (node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV)
+            kiln_text_printf(text, " * %s",
+                             kiln_shape_name(&node->inputs[KILN_CONV_WEIGHTS]->shape).text);
+        kiln_text_printf(text, " -> %s", kiln_shape_name(&node->outputs[0]->shape).text);
+    }
+}
+
+void kiln_gpu_sort_candidates(kiln_gpu_task *task) {
+    kiln_gpu_kernel *kernels = task->candidates.items;
+    for (int i = 1; i < task->candidates.count; i++) {
+        kiln_gpu_kernel moved = kernels[i];
+        int place = i;
+        for (; place > 0 && kernels[place - 1].estimate_us > moved.estimate_us; place--)
+            kernels[place] = kernels[place - 1];
+        kernels[place] = moved;
+    }
+}
+
+/* Claims the nodes whose results depend on the data in ways that only the host computes. */
+static void claim_host_nodes(kiln_gpu_lowered *lowered, bool *claimed) {
+    const kiln_graph *graph = lowered->plan->graph;
+    for (int i = 0; i < graph->nodes.count; i++) {
+        const kiln_node *node = graph->nodes.items[i];
+        claimed[i] = node->op == KILN_OP_DETECTION_OUTPUT;
+        for (int slot = 0; slot < node->input_count; slot++)
+            claimed[i] |= node->inputs[slot] && lowered->is_on_host[node->inputs[slot]->id];
+        for (int slot = 0; slot < node->output_count; slot++)
+            lowered->is_on_host[node->outputs[slot]->id] = claimed[i];
+    }
+}
+
+static kiln_status make_task(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                             kiln_gpu_task *task) {
+    if (driver_takes(lowering->plan->rules.user, node))
+        KILN_TRY(lowering->device->driver->lower(lowering, node, task));
+    else
+        KILN_TRY(kiln_gpu_lower_portable(lowering, node, task));
+    if (!task->candidates.count)
+        return kiln_fail(KILN_UNSUPPORTED, "%s has no kernel for this %s",
+                         lowering->device->base.id, kiln_op_info_of(node->op)->name);
+    kiln_gpu_sort_candidates(task);
+    return NULL;
+}
+
+static kiln_status add_device_steps(kiln_gpu_lowered *lowered, const kiln_gpu_lowering *lowering,
+                                    bool *claimed) {
+    kiln_plan *plan = lowered->plan;
+    for (int i = 0; i < plan->graph->nodes.count; i++) {
+        const kiln_node *node = plan->graph->nodes.items[i];
+        if (claimed[i] || kiln_plan_is_view(plan, node))
+            continue;
+        kiln_gpu_task task = {0};
+        kiln_status status = make_task(lowering, node, &task);
+        if (status && node->layers.count)
+            return kiln_annotate(status, "layer '%s'",
+                                 plan->graph->layers.items[node->layers.items[0]].name);
+        KILN_TRY(status);
+        for (int j = 0; j < task.nodes.count; j++)
+            claimed[task.nodes.items[j]->index] = true;
+        kiln_step *step;
+        KILN_TRY(kiln_plan_add_step(plan, task.nodes.items, task.nodes.count, &step));
+        KILN_TRY(KILN_APPEND(lowering->arena, lowered->tasks, task));
+    }
+    return NULL;
+}
+
+static kiln_status add_host_steps(const kiln_gpu_lowered *lowered) {
+    kiln_plan *plan = lowered->plan;
+    for (int i = 0; i < plan->graph->nodes.count; i++) {
+        const kiln_node *node = plan->graph->nodes.items[i];
+        if (!lowered->is_on_host[node->outputs[0]->id] || kiln_plan_is_view(plan, node))
+            continue;
+        kiln_step *step;
+        KILN_TRY(kiln_plan_add_step(plan, &node, 1, &step));
+        snprintf(step->kernel, sizeof step->kernel, "%s on the host",
+                 kiln_op_info_of(node->op)->name);
+        step->precision = KILN_PRECISION_FP32;
+    }
+    return NULL;
+}
+
+kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *graph,
+                                 kiln_dtype float_type, int max_candidates,
+                                 kiln_gpu_lowered *out_lowered) {
+    *out_lowered = (kiln_gpu_lowered){0};
+    const kiln_layout_rules rules = {
+        .float_type = float_type,
+        .channel_alignment = device->channel_alignment[float_type == KILN_FLOAT16],
+        .demand = demand,
+        .user = kiln_arena_copy(&graph->arena, &(target){device, float_type}, 1, sizeof(target)),
+    };
+    if (!rules.user) {
+        kiln_graph_destroy(graph);
+        return kiln_no_memory();
+    }
+    KILN_TRY(kiln_plan_create(graph, &rules, &out_lowered->plan));
+
+    bool *claimed = KILN_NEW(&graph->arena, bool, graph->nodes.count);
+    out_lowered->is_on_host = KILN_NEW(&graph->arena, bool, graph->tensors.count);
+    if (!claimed || !out_lowered->is_on_host)
+        return kiln_no_memory();
+    claim_host_nodes(out_lowered, claimed);
+    const kiln_gpu_lowering lowering = {device, out_lowered->plan, &graph->arena, claimed,
+                                        max_candidates};
+    KILN_TRY(add_device_steps(out_lowered, &lowering, claimed));
+    KILN_TRY(add_host_steps(out_lowered));
+    return kiln_plan_assign_memory(out_lowered->plan);
+}

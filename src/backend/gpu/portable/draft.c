@@ -1,0 +1,284 @@
+#include "backend/gpu/portable/draft.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* The cost model's device, for each compute unit. Only the order of the estimates matters much. */
+#define INSTRUCTIONS_PER_US (128 * 1700.0)
+#define BYTES_PER_US 20000.0
+#define THREAD_INSTRUCTIONS_PER_US 600.0 /* for one thread alone */
+#define ROUND_TRIP_US 0.35
+#define RESIDENT_THREADS 1024
+#define LAUNCH_US 1.2
+
+#define ACCESS_BYTES 16
+#define MAX_STATIC_LOCAL_BYTES (48 << 10)
+
+static void (*const families[KILN_OP_COUNT])(kiln_draft *d) = {
+    [KILN_OP_CONV] = kiln_draft_conv,
+    [KILN_OP_DECONV] = kiln_draft_conv,
+    [KILN_OP_LOCAL] = kiln_draft_local,
+    [KILN_OP_MATMUL] = kiln_draft_matmul,
+    [KILN_OP_POOL] = kiln_draft_pool,
+    [KILN_OP_POOL_INDEX] = kiln_draft_pool_index,
+    [KILN_OP_UNPOOL] = kiln_draft_unpool,
+    [KILN_OP_RESIZE] = kiln_draft_resize,
+    [KILN_OP_ACTIVATION] = kiln_draft_elementwise,
+    [KILN_OP_AFFINE] = kiln_draft_elementwise,
+    [KILN_OP_BINARY] = kiln_draft_elementwise,
+    [KILN_OP_WHERE] = kiln_draft_elementwise,
+    [KILN_OP_CAST] = kiln_draft_elementwise,
+    [KILN_OP_YOLO] = kiln_draft_elementwise,
+    [KILN_OP_COPY] = kiln_draft_elementwise,
+    [KILN_OP_REDUCE] = kiln_draft_reduce,
+    [KILN_OP_SOFTMAX] = kiln_draft_normalize,
+    [KILN_OP_NORMALIZE] = kiln_draft_normalize,
+    [KILN_OP_LRN] = kiln_draft_lrn,
+    [KILN_OP_TOP_K] = kiln_draft_top_k,
+    [KILN_OP_PAD] = kiln_draft_remap,
+    [KILN_OP_TILE] = kiln_draft_remap,
+    [KILN_OP_GATHER] = kiln_draft_remap,
+    [KILN_OP_GATHER_ELEMENTS] = kiln_draft_remap,
+};
+
+kiln_status kiln_gpu_lower_portable(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                                    kiln_gpu_task *task) {
+    KILN_TRY(KILN_APPEND(lowering->arena, task->nodes, node));
+    kiln_draft d = {lowering, lowering->device, node, task};
+    if (kiln_shape_elements(&node->outputs[0]->shape) == 0)
+        kiln_draft_propose(&d, "nothing.cl", kiln_draft_spread(&d, 1, 0), "nothing");
+    else if (families[node->op])
+        families[node->op](&d);
+    kiln_text_free(&d.definitions);
+    kiln_text_free(&d.operands);
+    kiln_gpu_sort_candidates(task);
+    task->candidates.count = kiln_min(task->candidates.count, lowering->max_candidates);
+    return d.status;
+}
+
+const kiln_view *kiln_draft_input_view(const kiln_draft *d, int slot) {
+    const kiln_tensor *input = slot < d->node->input_count ? d->node->inputs[slot] : NULL;
+    return input ? kiln_plan_view(d->lowering->plan, input) : NULL;
+}
+
+const kiln_view *kiln_draft_output_view(const kiln_draft *d, int slot) {
+    return kiln_plan_view(d->lowering->plan, d->node->outputs[slot]);
+}
+
+static void define_joined(kiln_draft *d, const char *name, const char *suffix, int64_t value) {
+    kiln_text_printf(&d->definitions,
+                     value < 0 ? "#define %s%s (%" PRId64 ")\n" : "#define %s%s %" PRId64 "\n",
+                     name, suffix, value);
+}
+
+void kiln_draft_define(kiln_draft *d, const char *name, int64_t value) {
+    define_joined(d, name, "", value);
+}
+
+void kiln_draft_define_pair(kiln_draft *d, const char *name, int64_t h, int64_t w) {
+    define_joined(d, name, "_H", h);
+    define_joined(d, name, "_W", w);
+}
+
+void kiln_draft_define_float(kiln_draft *d, const char *name, float value) {
+    kiln_text_printf(&d->definitions, "#define %s ", name);
+    kiln_gpu_write_float(&d->definitions, value);
+    kiln_text_printf(&d->definitions, "\n");
+}
+
+static bool is_float(kiln_dtype dtype) {
+    return dtype == KILN_FLOAT32 || dtype == KILN_FLOAT16;
+}
+
+void kiln_draft_compute_in(kiln_draft *d, kiln_dtype dtype) {
+    if (!is_float(dtype))
+        kiln_draft_define(d, "ON_INTEGERS", 1);
+}
+
+int kiln_view_fastest_axis(const kiln_view *view) {
+    int fastest = -1;
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        if (view->shape.dims[axis] > 1 &&
+            (fastest < 0 || llabs(view->strides[axis]) < llabs(view->strides[fastest])))
+            fastest = axis;
+    }
+    return kiln_max(fastest, 0);
+}
+
+static int64_t stride_of(const kiln_view *view, int axis) {
+    return axis >= 0 && axis < view->shape.rank && view->shape.dims[axis] > 1 ? view->strides[axis]
+                                                                              : 0;
+}
+
+int kiln_view_run(const kiln_view *view, int axis) {
+    if (!is_float(view->dtype) || stride_of(view, axis) != 1)
+        return 1;
+    uint64_t multiples = (ACCESS_BYTES / kiln_dtype_size(view->dtype)) | view->offset;
+    for (int other = 0; other < view->shape.rank; other++)
+        multiples |= other == axis ? 0 : stride_of(view, other);
+    /* A last run may reach past the last element, except in memory that can be the caller's. */
+    if (view->buffer->kind == KILN_BUFFER_INPUT || view->buffer->kind == KILN_BUFFER_OUTPUT)
+        multiples |= view->shape.dims[axis];
+    return (int)(multiples & -multiples);
+}
+
+static void add_argument(kiln_draft *d, const char *name, const char *qualifier, kiln_dtype dtype,
+                         kiln_gpu_argument argument) {
+    static const char *const types[] = {
+        [KILN_FLOAT32] = "f32", [KILN_FLOAT16] = "f16", [KILN_INT32] = "i32",
+        [KILN_INT64] = "i64",   [KILN_UINT8] = "u8",    [KILN_BOOL] = "b8"};
+    kiln_text_printf(&d->operands, " EACH_OPERAND(%s%s, %s)", qualifier, types[dtype], name);
+    kiln_text_printf(&d->definitions, "#define %s_TYPE %s\n", name, types[dtype]);
+    if (!d->status)
+        d->status = KILN_APPEND(d->lowering->arena, d->kernel.arguments, argument);
+}
+
+static void require_int_offsets(kiln_draft *d, size_t elements) {
+    if (!d->status && elements > KILN_MAX_ELEMENTS)
+        d->status = kiln_fail(KILN_UNSUPPORTED, "with its padding, a tensor has over %d elements",
+                              KILN_MAX_ELEMENTS);
+}
+
+static void add_view(kiln_draft *d, const char *name, const char *qualifier, const kiln_view *view,
+                     int lane_axis) {
+    const kiln_view *copy = kiln_arena_copy(d->lowering->arena, view, 1, sizeof *view);
+    if (!copy && !d->status)
+        d->status = kiln_no_memory();
+    require_int_offsets(d, view->buffer->bytes / kiln_dtype_size(view->dtype));
+    add_argument(d, name, qualifier, view->dtype, (kiln_gpu_argument){KILN_GPU_VIEW, copy});
+    for (int axis = 0; axis < KILN_MAX_RANK; axis++) {
+        kiln_text_printf(&d->definitions, "#define %s_D%d %" PRId64 "\n#define %s_S%d (%" PRId64 ")\n",
+                         name, axis, axis < view->shape.rank ? view->shape.dims[axis] : 1, name,
+                         axis, stride_of(view, axis));
+    }
+    define_joined(d, name, "_LANE", stride_of(view, lane_axis));
+    define_joined(d, name, "_RUN", d->moves_single_lanes ? 1 : kiln_view_run(view, lane_axis));
+    d->bytes += (double)kiln_shape_elements(&view->shape) * kiln_dtype_size(view->dtype);
+}
+
+void kiln_draft_read(kiln_draft *d, const char *name, const kiln_view *view, int lane_axis) {
+    if (!view)
+        return;
+    add_view(d, name, "const ", view, lane_axis);
+    define_joined(d, name, "_IS_CONSTANT", view->buffer->kind == KILN_BUFFER_CONSTANT);
+}
+
+/* Whether the lanes are the channels of an output whose padding is its own to overwrite. */
+static bool has_padded_lanes(const kiln_draft *d, const kiln_view *view, int lane_axis) {
+    const kiln_plan *plan = d->lowering->plan;
+    const kiln_view *whole = kiln_draft_output_view(d, 0);
+    int run = kiln_view_run(view, lane_axis);
+    return run > 1 && view->shape.dims[lane_axis] % run != 0 &&
+           plan->rules.channel_alignment % run == 0 &&
+           kiln_view_has_layout(plan, whole, KILN_LAYOUT_PIXELS) &&
+           view->shape.dims[lane_axis] == whole->shape.dims[1];
+}
+
+void kiln_draft_write(kiln_draft *d, const char *name, const kiln_view *view, int lane_axis) {
+    add_view(d, name, "", view, lane_axis);
+    define_joined(d, name, "_PADDED", has_padded_lanes(d, view, lane_axis));
+    d->guards_output |= view->buffer->kind == KILN_BUFFER_OUTPUT &&
+                        d->lowering->plan->rules.float_type == KILN_FLOAT16;
+}
+
+void kiln_draft_read_packed(kiln_draft *d, const char *name, kiln_gpu_packing packing) {
+    require_int_offsets(d, packing.bytes / sizeof(float));
+    add_argument(d, name, "const ", KILN_FLOAT32,
+                 (kiln_gpu_argument){KILN_GPU_PACKED, .packing = packing});
+    define_joined(d, name, "_LANE", 1);
+    define_joined(d, name, "_RUN", ACCESS_BYTES / sizeof(float));
+    define_joined(d, name, "_IS_CONSTANT", 1);
+    d->bytes += (double)packing.bytes;
+}
+
+void kiln_draft_scratch(kiln_draft *d, const char *name, int64_t ints) {
+    add_argument(d, name, "", KILN_INT32,
+                 (kiln_gpu_argument){KILN_GPU_SCRATCH, .scratch_bytes = ints * sizeof(int)});
+}
+
+static int64_t steps_along(const kiln_walk *walk, int axis) {
+    return kiln_ceil_div(walk->shape.dims[axis], kiln_max(walk->steps[axis], 1));
+}
+
+int64_t kiln_walk_count(const kiln_walk *walk) {
+    int64_t count = 1;
+    for (int axis = 0; axis < walk->shape.rank; axis++)
+        count *= steps_along(walk, axis);
+    return count;
+}
+
+void kiln_draft_walk(kiln_draft *d, const char *name, const kiln_walk *walk) {
+    define_joined(d, name, "_COUNT", kiln_walk_count(walk));
+    kiln_text_printf(&d->definitions, "#define %s_AT(i) {{", name);
+    for (int axis = 0; axis < walk->shape.rank; axis++) {
+        int64_t span = 1, own = llabs(walk->order[axis]);
+        for (int other = 0; other < walk->shape.rank; other++) {
+            if (llabs(walk->order[other]) < own || (llabs(walk->order[other]) == own && other > axis))
+                span *= kiln_max(steps_along(walk, other), 1);
+        }
+        kiln_text_printf(&d->definitions, "(int)((i) / %" PRId64 "u %% %" PRId64 "u * %" PRId64 "), ",
+                         span, kiln_max(steps_along(walk, axis), 1), kiln_max(walk->steps[axis], 1));
+    }
+    kiln_text_printf(&d->definitions, "%s}}\n", walk->shape.rank ? "" : "0");
+}
+
+void kiln_draft_lanes(kiln_draft *d, const kiln_shape *shape, int lane_axis, int width) {
+    kiln_draft_define(d, "WIDTH", width);
+    kiln_draft_define(d, "LANE_AXIS", lane_axis);
+    kiln_draft_define(d, "LANE_COUNT", lane_axis < shape->rank ? shape->dims[lane_axis] : 1);
+}
+
+kiln_draft_launch kiln_draft_spread(const kiln_draft *d, int64_t items, double instructions) {
+    int threads = 128;
+    while (threads > d->device->max_threads ||
+           (threads > 64 && items < (int64_t)threads * d->device->compute_units))
+        threads /= 2;
+    return (kiln_draft_launch){kiln_ceil_div(items, threads), threads, instructions};
+}
+
+double kiln_draft_estimate(const kiln_draft *d, kiln_draft_launch launch) {
+    double per_unit = (double)kiln_ceil_div(launch.groups, d->device->compute_units) * launch.threads;
+    double busy = per_unit * launch.instructions / INSTRUCTIONS_PER_US;
+    double alone =
+        launch.instructions / THREAD_INSTRUCTIONS_PER_US + launch.round_trips * ROUND_TRIP_US;
+    return LAUNCH_US + hypot(busy, alone * ceil(per_unit / RESIDENT_THREADS));
+}
+
+bool kiln_draft_fits(const kiln_draft *d, int64_t threads, int64_t local_bytes) {
+    return threads <= d->device->max_threads &&
+           local_bytes <= kiln_min(d->device->max_shared_bytes, MAX_STATIC_LOCAL_BYTES);
+}
+
+void kiln_draft_propose(kiln_draft *d, const char *file, kiln_draft_launch launch,
+                        const char *name_format, ...) {
+    kiln_arena *arena = d->lowering->arena;
+    kiln_text name = {0};
+    va_list arguments;
+    va_start(arguments, name_format);
+    kiln_text_vprintf(&name, name_format, arguments);
+    va_end(arguments);
+    kiln_draft_define(d, "GUARDS_OUTPUT", d->guards_output);
+    kiln_text_printf(&d->definitions, "#define OPERANDS(EACH_OPERAND)%s\n",
+                     d->operands.length ? d->operands.data : "");
+
+    kiln_gpu_kernel *kernel = &d->kernel;
+    if (!name.failed && !d->definitions.failed && !d->operands.failed) {
+        kernel->name = kiln_arena_strndup(arena, name.data, name.length);
+        kernel->definitions = kiln_arena_strndup(arena, d->definitions.data, d->definitions.length);
+    }
+    kernel->file = file;
+    kernel->groups = (int)launch.groups;
+    kernel->threads = launch.threads;
+    kernel->estimate_us =
+        hypot(kiln_draft_estimate(d, launch), d->bytes / (BYTES_PER_US * d->device->compute_units));
+    if (!d->status)
+        d->status = kernel->name && kernel->definitions
+                        ? KILN_APPEND(arena, d->task->candidates, *kernel)
+                        : kiln_no_memory();
+    kiln_text_free(&name);
+    *kernel = (kiln_gpu_kernel){0};
+    d->definitions.length = d->operands.length = 0;
+    d->guards_output = false;
+    d->bytes = 0;
+}

@@ -1,0 +1,127 @@
+/* Tilings for matrix products, and MATMUL itself. */
+#include "backend/gpu/portable/gemm.h"
+
+#include <math.h>
+
+#define MAX_TILINGS 7 /* each takes long to compile */
+
+static const kiln_gemm_tiling tilings[] = {
+    {128, 128, 8, 8, 1, 8}, {128, 64, 8, 8, 1, 16},  {64, 128, 8, 8, 1, 16}, {128, 64, 8, 8, 2, 16},
+    {64, 64, 8, 8, 2, 16},  {64, 64, 8, 8, 4, 32},   {128, 32, 8, 4, 1, 16}, {64, 64, 8, 4, 1, 16},
+    {64, 32, 8, 4, 4, 32},  {64, 32, 8, 8, 8, 64},   {32, 64, 8, 4, 4, 32},  {32, 32, 8, 4, 8, 128},
+    {64, 32, 4, 4, 1, 16},  {32, 32, 4, 4, 4, 64},   {32, 32, 4, 4, 1, 16},  {128, 16, 4, 4, 1, 16},
+    {64, 16, 4, 4, 4, 64},  {32, 16, 4, 4, 8, 128},  {16, 32, 4, 4, 8, 128}, {16, 16, 4, 4, 16, 256},
+    {16, 16, 4, 4, 4, 32},  {128, 8, 4, 4, 1, 8},    {16, 8, 4, 4, 4, 16},
+};
+
+static int thread_count(const kiln_gemm_tiling *t) {
+    return t->rows / t->thread_rows * (t->columns / t->thread_columns) * t->slices;
+}
+
+static int64_t local_bytes(const kiln_gemm_tiling *t, int buffers) {
+    int64_t tiles = (int64_t)buffers * t->stage * (t->rows + 4 + t->columns);
+    return kiln_max(tiles, t->slices > 1 ? 16 * thread_count(t) : 0) * sizeof(float);
+}
+
+static kiln_draft_launch plan_launch(const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
+    int threads = thread_count(t), sums = t->thread_rows * t->thread_columns;
+    double stages = (double)kiln_ceil_div(gemm->depth, t->stage);
+    double loads = (double)t->stage * (t->rows / (double)gemm->left_width + t->columns / 4.0) / threads;
+    /* A read from local memory takes as long as several multiply-adds. */
+    double step = fmax(1.1 * sums, 4.0 * (t->thread_rows + t->thread_columns));
+    double merging = t->slices > 1 ? 4.0 * sums : 0;
+    return (kiln_draft_launch){
+        gemm->batches * kiln_ceil_div(gemm->rows, t->rows) * kiln_ceil_div(gemm->columns, t->columns),
+        threads, 100 + stages * (20 + 25 * loads + step * t->stage / t->slices) + merging +
+                     10.0 * sums / t->slices,
+        stages / 2};
+}
+
+static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
+    kiln_draft_define(d, "BATCHES", gemm->batches);
+    kiln_draft_define(d, "ROW_COUNT", gemm->rows);
+    kiln_draft_define(d, "COLUMN_COUNT", gemm->columns);
+    kiln_draft_define(d, "GROUP_ROWS", t->rows);
+    kiln_draft_define(d, "GROUP_COLUMNS", t->columns);
+    kiln_draft_define(d, "THREAD_ROWS", t->thread_rows);
+    kiln_draft_define(d, "THREAD_COLUMNS", t->thread_columns);
+    kiln_draft_define(d, "SLICES", t->slices);
+    kiln_draft_define(d, "STAGE", t->stage);
+    kiln_draft_define(d, "BUFFERS", kiln_draft_fits(d, 1, local_bytes(t, 2)) ? 2 : 1);
+    kiln_draft_define(d, "LEFT_WIDTH", gemm->left_width);
+    kiln_draft_define(d, "LEFT_RUN",
+                      gemm->depth_is_adjacent ? kiln_min(4, t->stage / gemm->left_width) : 1);
+    kiln_draft_define(d, "ROWS_ARE_ADJACENT", gemm->rows_are_adjacent);
+    gemm->define_own(d, t);
+    kiln_draft_propose(d, gemm->file, plan_launch(gemm, t), "%s %dx%dx%d by %dx%d in %d", gemm->name,
+                       t->rows, t->columns, t->stage, t->thread_rows, t->thread_columns, t->slices);
+}
+
+void kiln_draft_gemm(kiln_draft *d, const kiln_gemm *gemm) {
+    double estimates[KILN_COUNT_OF(tilings)];
+    for (size_t i = 0; i < KILN_COUNT_OF(tilings); i++) {
+        const kiln_gemm_tiling *t = &tilings[i];
+        estimates[i] = kiln_draft_fits(d, thread_count(t), local_bytes(t, 1))
+                           ? kiln_draft_estimate(d, plan_launch(gemm, t))
+                           : INFINITY;
+    }
+    for (int proposed = 0; proposed < MAX_TILINGS; proposed++) {
+        size_t best = 0;
+        for (size_t i = 1; i < KILN_COUNT_OF(tilings); i++)
+            best = estimates[i] < estimates[best] ? i : best;
+        if (isinf(estimates[best]))
+            return;
+        propose(d, gemm, &tilings[best]);
+        estimates[best] = INFINITY;
+    }
+}
+
+/* The view with leading dimensions of 1 up to the greatest rank. */
+static kiln_view at_full_rank(const kiln_view *view) {
+    kiln_view result = *view;
+    int shift = KILN_MAX_RANK - view->shape.rank;
+    result.shape.rank = KILN_MAX_RANK;
+    for (int axis = 0; axis < KILN_MAX_RANK; axis++) {
+        result.shape.dims[axis] = axis < shift ? 1 : view->shape.dims[axis - shift];
+        result.strides[axis] = axis < shift ? 0 : view->strides[axis - shift];
+    }
+    return result;
+}
+
+enum {
+    ROW_AXIS = KILN_MAX_RANK - 2,
+    COLUMN_AXIS
+};
+
+static void define_matmul(kiln_draft *d, const kiln_gemm_tiling *tiling) {
+    const kiln_view x = at_full_rank(kiln_draft_input_view(d, 0));
+    const kiln_view w = at_full_rank(kiln_draft_input_view(d, 1));
+    const kiln_view y = at_full_rank(kiln_draft_output_view(d, 0));
+    (void)tiling;
+    kiln_walk batches = {y.shape, y.strides};
+    batches.shape.rank = ROW_AXIS;
+    kiln_draft_walk(d, "BATCH", &batches);
+    kiln_draft_define(d, "DEPTH", x.shape.dims[COLUMN_AXIS]);
+    kiln_gpu_define_activation(&d->definitions, "ACTIVATE", d->node->activation);
+    kiln_draft_read(d, "X", &x, COLUMN_AXIS);
+    kiln_draft_read(d, "W", &w, COLUMN_AXIS);
+    kiln_draft_write(d, "Y", &y, COLUMN_AXIS);
+}
+
+void kiln_draft_matmul(kiln_draft *d) {
+    const kiln_view x = at_full_rank(kiln_draft_input_view(d, 0));
+    const kiln_view y = at_full_rank(kiln_draft_output_view(d, 0));
+    int64_t depth = x.shape.dims[COLUMN_AXIS], multiples = depth | kiln_view_run(&x, COLUMN_AXIS) | 4;
+    kiln_draft_gemm(d, &(kiln_gemm){
+                           .name = "matmul",
+                           .file = "matmul.cl",
+                           .batches = kiln_shape_span(&y.shape, 0, ROW_AXIS),
+                           .rows = y.shape.dims[ROW_AXIS],
+                           .columns = y.shape.dims[COLUMN_AXIS],
+                           .depth = depth,
+                           .left_width = (int)(multiples & -multiples),
+                           .depth_is_adjacent = kiln_view_fastest_axis(&x) == COLUMN_AXIS,
+                           .rows_are_adjacent = kiln_view_fastest_axis(&y) == ROW_AXIS,
+                           .define_own = define_matmul,
+                       });
+}

@@ -1,0 +1,25 @@
+/* The weights of the portable convolutions, packed as kernels/conv.h describes. */
+#ifndef KILN_BACKEND_GPU_PORTABLE_PANELS_H
+#define KILN_BACKEND_GPU_PORTABLE_PANELS_H
+
+#include "backend/gpu/portable/window.h"
+
+/* A CONV or DECONV node's sizes. */
+typedef struct kiln_conv_sizes {
+    kiln_sweep sweeps[2];
+    int64_t groups, in_per_group, out_per_group, depth;
+} kiln_conv_sizes;
+
+kiln_conv_sizes kiln_conv_sizes_of(const kiln_node *node);
+
+typedef struct kiln_panel_layout {
+    int64_t width;         /* columns in a panel */
+    int64_t group_pitch;   /* columns from one group's first to the next's */
+    int64_t depth_room;    /* rows in a panel */
+    bool is_channel_major; /* rows go by channel and then tap, not the other way round */
+} kiln_panel_layout;
+
+/* Adds the operand W, and defines PANEL and DEPTH_ROOM. */
+void kiln_draft_panels(kiln_draft *d, kiln_panel_layout layout);
+
+#endif

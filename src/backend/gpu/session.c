@@ -1,0 +1,196 @@
+/* Making a session: its memory, and the launches that point into it. */
+#include "backend/gpu/session.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#define DEVICE_POINTER_ALIGNMENT 16
+
+static size_t scratch_bytes(const kiln_gpu_program *program) {
+    size_t bytes = 0;
+    for (int i = 0; i < program->lowered.tasks.count; i++) {
+        const kiln_gpu_kernel *kernel = program->steps[i].kernel;
+        for (int j = 0; j < kernel->arguments.count; j++) {
+            if (kernel->arguments.items[j].kind == KILN_GPU_SCRATCH)
+                bytes += kiln_gpu_room(kernel->arguments.items[j].scratch_bytes);
+        }
+    }
+    return bytes;
+}
+
+/* Gives the buffers of one kind their offsets from `start` on, and returns the end. */
+static size_t lay_out(const kiln_plan *plan, int kind, const bool *wanted_or_null, size_t start,
+                      size_t *offsets) {
+    for (int i = 0; i < plan->buffers.count; i++) {
+        if ((int)plan->buffers.items[i]->kind == kind && (!wanted_or_null || wanted_or_null[i])) {
+            offsets[i] = start;
+            start += kiln_gpu_room(plan->buffers.items[i]->bytes);
+        }
+    }
+    return start;
+}
+
+static void place_buffers(kiln_gpu_session *session, const size_t *staging_offsets) {
+    const kiln_plan *plan = session->base.program->plan;
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const kiln_buffer *buffer = plan->buffers.items[i];
+        kiln_gpu_place *place = &session->places[i];
+        place->host = staging_offsets[i] ? session->staging + staging_offsets[i] : NULL;
+        if (buffer->kind == KILN_BUFFER_ARENA) {
+            place->own = (kiln_gpu_address){session->activations, buffer->arena_offset};
+        } else if (buffer->kind == KILN_BUFFER_CONSTANT) {
+            place->own = session->program->constants[i];
+            place->host = buffer->constant->values ? buffer->constant->values->data : NULL;
+        } else {
+            place->own = (kiln_gpu_address){session->ports, staging_offsets[i]};
+        }
+        place->bound = place->own;
+    }
+}
+
+static kiln_status allocate_memory(kiln_gpu_session *session) {
+    const kiln_plan *plan = session->base.program->plan;
+    kiln_gpu_device *device = session->program->device;
+    const kiln_gpu_driver *driver = session->driver;
+    session->places = KILN_NEW(&session->arena, kiln_gpu_place, plan->buffers.count);
+    session->owed_outputs = KILN_NEW(&session->arena, void *, plan->graph->outputs.count);
+    size_t *offsets = KILN_NEW(&session->arena, size_t, plan->buffers.count);
+    bool *needs_host = KILN_NEW(&session->arena, bool, plan->buffers.count);
+    if (!session->places || !session->owed_outputs || !offsets || !needs_host)
+        return kiln_no_memory();
+    KILN_TRY(kiln_gpu_prepare_host_steps(session, needs_host));
+
+    session->result_bytes =
+        lay_out(plan, KILN_BUFFER_OUTPUT, NULL, kiln_gpu_room(sizeof(int)), offsets);
+    size_t port_bytes = lay_out(plan, KILN_BUFFER_INPUT, NULL, session->result_bytes, offsets);
+    size_t staging_bytes = lay_out(plan, KILN_BUFFER_ARENA, needs_host, port_bytes, offsets);
+    size_t bytes = kiln_gpu_room(plan->arena_bytes) + scratch_bytes(session->program);
+    session->base.bytes = bytes + port_bytes;
+    KILN_TRY(driver->allocate(device, bytes + KILN_GPU_SLACK, &session->activations));
+    KILN_TRY(driver->allocate(device, port_bytes + KILN_GPU_SLACK, &session->ports));
+    void *staging;
+    KILN_TRY(driver->allocate_pinned(device, staging_bytes, &staging));
+    session->staging = staging;
+    place_buffers(session, offsets);
+    return NULL;
+}
+
+/* Brings a launch's views up to date with the bound buffers. True if any moved. */
+static bool address_views(const kiln_gpu_session *session, const kiln_gpu_launch *launch) {
+    kiln_gpu_address *addresses = (kiln_gpu_address *)launch->addresses;
+    bool moved = false;
+    for (int i = 0; i < launch->kernel->arguments.count; i++) {
+        const kiln_gpu_argument *argument = &launch->kernel->arguments.items[i];
+        if (argument->kind != KILN_GPU_VIEW || !argument->view)
+            continue;
+        kiln_gpu_address address = kiln_gpu_view_address(
+            session->places[argument->view->buffer->id].bound, argument->view);
+        moved |= address.memory != addresses[i].memory || address.offset != addresses[i].offset;
+        addresses[i] = address;
+    }
+    return moved;
+}
+
+static kiln_status record_launches(kiln_gpu_session *session) {
+    const kiln_gpu_program *program = session->program;
+    int count = program->lowered.tasks.count;
+    session->launches = KILN_NEW(&session->arena, kiln_gpu_launch, count);
+    if (!session->launches)
+        return kiln_no_memory();
+    kiln_gpu_address scratch = {session->activations,
+                                kiln_gpu_room(program->base.plan->arena_bytes)};
+    for (int i = 0; i < count; i++) {
+        const kiln_gpu_step *step = &program->steps[i];
+        const kiln_gpu_kernel *kernel = step->kernel;
+        kiln_gpu_address *addresses = kiln_arena_copy(&session->arena, step->packed,
+                                                      kernel->arguments.count, sizeof *addresses);
+        if (!addresses)
+            return kiln_no_memory();
+        for (int j = 0; j < kernel->arguments.count; j++) {
+            if (kernel->arguments.items[j].kind == KILN_GPU_SCRATCH) {
+                addresses[j] = scratch;
+                scratch.offset += kiln_gpu_room(kernel->arguments.items[j].scratch_bytes);
+            }
+        }
+        session->launches[i] =
+            (kiln_gpu_launch){kernel, step->function, i, {session->ports}, addresses};
+        address_views(session, &session->launches[i]);
+    }
+    return count ? session->driver->create_sequence(session->queue, session->launches, count,
+                                                    &session->sequence)
+                 : NULL;
+}
+
+static kiln_status set_up(kiln_gpu_session *session) {
+    const kiln_gpu_driver *driver = session->driver;
+    KILN_TRY(driver->create_queue(session->program->device, &session->queue));
+    KILN_TRY(allocate_memory(session));
+    KILN_TRY(record_launches(session));
+    session->first_overflow = INT_MAX;
+    KILN_TRY(driver->upload(session->queue, (kiln_gpu_address){session->ports},
+                            &session->first_overflow, sizeof(int)));
+    return driver->finish(session->queue);
+}
+
+kiln_status kiln_gpu_create_session(const kiln_program *program, kiln_session **out_session) {
+    *out_session = NULL;
+    kiln_gpu_session *session = calloc(1, sizeof *session);
+    if (!session)
+        return kiln_no_memory();
+    session->base.program = program;
+    session->program = (const kiln_gpu_program *)program;
+    session->driver = session->program->device->driver;
+    kiln_status status = set_up(session);
+    if (status)
+        kiln_gpu_destroy_session(&session->base);
+    else
+        *out_session = &session->base;
+    return status;
+}
+
+void kiln_gpu_destroy_session(kiln_session *base) {
+    kiln_gpu_session *session = (kiln_gpu_session *)base;
+    if (!session)
+        return;
+    kiln_gpu_device *device = session->program->device;
+    const kiln_gpu_driver *driver = session->driver;
+    if (session->queue)
+        kiln_status_free(driver->finish(session->queue));
+    driver->destroy_sequence(session->sequence);
+    driver->destroy_queue(session->queue);
+    driver->release(device, session->activations);
+    driver->release(device, session->ports);
+    driver->release_pinned(device, session->staging);
+    kiln_arena_free(&session->arena);
+    free(session);
+}
+
+/* Kernels use the caller's memory if it is whole and aligned. Otherwise the run copies it. */
+static void bind_ports(kiln_gpu_session *session, const kiln_port *ports, int count,
+                       const void *const *pointers_or_null, const size_t *bytes_or_null) {
+    for (int i = 0; i < count; i++) {
+        kiln_gpu_place *place = kiln_gpu_place_of(session, ports[i].tensor);
+        bool is_usable = pointers_or_null &&
+                         (uintptr_t)pointers_or_null[i] % DEVICE_POINTER_ALIGNMENT == 0 &&
+                         (!bytes_or_null || bytes_or_null[i] >= kiln_gpu_port_bytes(&ports[i]));
+        place->bound =
+            is_usable ? (kiln_gpu_address){(kiln_gpu_memory *)pointers_or_null[i]} : place->own;
+    }
+}
+
+kiln_status kiln_gpu_bind(kiln_gpu_session *session, const kiln_bindings *bindings) {
+    if (!bindings && !session->is_rebound)
+        return NULL;
+    const kiln_graph *graph = session->base.program->plan->graph;
+    session->is_rebound = true;
+    const kiln_bindings *to = bindings ? bindings : &(const kiln_bindings){0};
+    bind_ports(session, graph->inputs.items, graph->inputs.count, to->inputs, to->input_bytes);
+    bind_ports(session, graph->outputs.items, graph->outputs.count, (const void *const *)to->outputs,
+               to->output_bytes);
+    for (int i = 0; i < session->program->lowered.tasks.count; i++) {
+        if (address_views(session, &session->launches[i]))
+            KILN_TRY(session->driver->update_sequence(session->sequence, i));
+    }
+    session->is_rebound = bindings != NULL;
+    return NULL;
+}
