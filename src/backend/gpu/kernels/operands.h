@@ -143,16 +143,18 @@ FUNCTION bool write_f16(GLOBAL f16 *to, const number *values, int run, bool pois
     return (carries & 0x80008000u) != 0;
 }
 
-/* Truncates and saturates; NaN gives 0. */
-FUNCTION long to_integer(number value, long low, long high) {
-#ifdef ON_INTEGERS
-    return value;
-#else
-    return value != value ? 0 : value <= (float)low ? low : value >= (float)high ? high : (long)value;
+#define LARGEST_LONG 0x7fffffffffffffffL
+
+/* Rounds towards zero and saturates. NaN gives 0. */
+FUNCTION long to_long(number value) {
+#ifndef ON_INTEGERS
+    if (!(fabs(value) < (float)LARGEST_LONG))
+        return value > 0.0f ? LARGEST_LONG : value < 0.0f ? -LARGEST_LONG - 1 : 0;
 #endif
+    return (long)value;
 }
 
-#define LARGEST_LONG 0x7fffffffffffffffL
+/* A narrower integer keeps the low bits. */
 #define INTEGER_STORAGE(type, stored)                                                           \
     FUNCTION void read_##type(number *values, GLOBAL const type *from, int run, bool is_wanted) { \
         values[0] = is_wanted ? (number)*from : 0;                                              \
@@ -161,9 +163,9 @@ FUNCTION long to_integer(number value, long low, long high) {
         *to = (type)(stored);                                                                   \
         return false;                                                                           \
     }
-INTEGER_STORAGE(i64, to_integer(values[0], -LARGEST_LONG - 1, LARGEST_LONG))
-INTEGER_STORAGE(i32, to_integer(values[0], -0x7fffffffL - 1, 0x7fffffffL))
-INTEGER_STORAGE(u8, to_integer(values[0], 0, 255))
+INTEGER_STORAGE(i64, to_long(values[0]))
+INTEGER_STORAGE(i32, to_long(values[0]))
+INTEGER_STORAGE(u8, to_long(values[0]))
 INTEGER_STORAGE(b8, values[0] != 0)
 
 /* The longest run that divides `count`. */

@@ -1,5 +1,7 @@
 #include "backend/gpu/portable/draft.h"
 
+#include "graph/element.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -87,12 +89,8 @@ void kiln_draft_define_float(kiln_draft *d, const char *name, float value) {
     kiln_text_printf(&d->definitions, "\n");
 }
 
-static bool is_float(kiln_dtype dtype) {
-    return dtype == KILN_FLOAT32 || dtype == KILN_FLOAT16;
-}
-
 void kiln_draft_compute_in(kiln_draft *d, kiln_dtype dtype) {
-    if (!is_float(dtype))
+    if (!kiln_dtype_is_float(dtype))
         kiln_draft_define(d, "ON_INTEGERS", 1);
 }
 
@@ -112,7 +110,7 @@ static int64_t stride_of(const kiln_view *view, int axis) {
 }
 
 int kiln_view_run(const kiln_view *view, int axis) {
-    if (!is_float(view->dtype) || stride_of(view, axis) != 1)
+    if (!kiln_dtype_is_float(view->dtype) || stride_of(view, axis) != 1)
         return 1;
     uint64_t multiples = (ACCESS_BYTES / kiln_dtype_size(view->dtype)) | view->offset;
     for (int other = 0; other < view->shape.rank; other++)
