@@ -47,7 +47,7 @@ FUNCTION void wait_for_earlier_steps(ulong *stamps) {
 #define START_STEP() start_next_step()
 #define WAIT_FOR_INPUTS() wait_for_earlier_steps(stamps)
 #define REPORT_OVERFLOW() atomicMin(overflow, step)
-#define HAS_OVERFLOWED() (*(volatile int *)overflow != 0x7fffffff)
+#define HAS_OVERFLOWED() (*overflow != 0x7fffffff) /* only after the wait */
 
 /* A portable kernel lists its arguments in OPERANDS. Here each is one pointer. */
 #define KERNEL_PARAMETER(type, name) , type *name

@@ -1,6 +1,7 @@
 /* Sliding windows, and the operators that need no more than one: pools, resizing and LRN. */
 #include "backend/gpu/portable/window.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #define MAX_UNROLLED_INSTRUCTIONS 2500
@@ -90,7 +91,7 @@ static void propose_pool(kiln_draft *d, int width, int tile_h, int tile_w) {
     bool may_pack = is_max && x->dtype == KILN_FLOAT16 && width > 1 &&
                     kiln_view_run(x, KILN_CHANNEL_AXIS) >= width;
     double per_cell = 8 + (may_pack ? 0.5 : 2) * width * kiln_min(tile_w, sweeps[1].taps);
-    int unrolled = kiln_sweep_unrolled_axes(sweeps, per_cell);
+    int unrolled = kiln_sweep_unrolled_axes(sweeps, fmax(per_cell, 28)); /* or registers run out */
     bool shares_cells = (double)cells <= (double)tile_h * tile_w * sweeps[0].taps * sweeps[1].taps;
     if (tile_h * tile_w > 1 &&
         (tile_h > y->shape.dims[2] || tile_w > y->shape.dims[3] || !shares_cells || !unrolled))
