@@ -52,7 +52,8 @@ static void deliver_range(const kiln_gpu_session *session, size_t start, size_t 
     for (int i = 0; i < graph->outputs.count; i++) {
         const kiln_port *port = &graph->outputs.items[i];
         size_t offset = kiln_gpu_place_of(session, port->tensor)->own.offset;
-        size_t from = kiln_max(start, offset), to = kiln_min(end, offset + kiln_gpu_port_bytes(port));
+        size_t from = kiln_max(start, offset),
+               to = kiln_min(end, offset + kiln_gpu_port_bytes(port));
         if (from < to)
             memcpy((char *)session->owed_outputs[i] + (from - offset), session->staging + from,
                    to - from);
@@ -118,7 +119,8 @@ static kiln_status finish_on_host(kiln_gpu_session *session, bool on_device) {
         const kiln_gpu_place *place = kiln_gpu_place_of(session, port->tensor);
         if (overflowed)
             poison(port, place->host);
-        if (on_device && session->program->lowered.is_on_host[port->tensor->id] && kiln_gpu_port_bytes(port))
+        if (on_device && session->program->lowered.is_on_host[port->tensor->id] &&
+            kiln_gpu_port_bytes(port))
             KILN_TRY(session->driver->upload(session->queue, place->bound, place->host,
                                              kiln_gpu_port_bytes(port)));
     }

@@ -185,8 +185,8 @@ kiln_status kiln_gpu_bind(kiln_gpu_session *session, const kiln_bindings *bindin
     session->is_rebound = true;
     const kiln_bindings *to = bindings ? bindings : &(const kiln_bindings){0};
     bind_ports(session, graph->inputs.items, graph->inputs.count, to->inputs, to->input_bytes);
-    bind_ports(session, graph->outputs.items, graph->outputs.count, (const void *const *)to->outputs,
-               to->output_bytes);
+    bind_ports(session, graph->outputs.items, graph->outputs.count,
+               (const void *const *)to->outputs, to->output_bytes);
     for (int i = 0; i < session->program->lowered.tasks.count; i++) {
         if (address_views(session, &session->launches[i]))
             KILN_TRY(session->driver->update_sequence(session->sequence, i));

@@ -25,14 +25,14 @@ typedef struct kiln_gpu_session {
     /* The overflow flag, the outputs, then the inputs: one copy fetches all the results. */
     kiln_gpu_memory *ports;
     size_t result_bytes;
-    char *staging; /* the same layout on the host, then the buffers of host steps */
+    char *staging;        /* the same layout on the host, then the buffers of host steps */
     void **host_operands; /* room for the pointers of one host step */
     char *host_scratch;   /* and for its dense operands */
 
-    bool is_rebound;        /* some port is the caller's device memory */
-    bool owes_outputs;      /* a run on host memory has yet to deliver to `owed_outputs` */
-    void **owed_outputs;    /* by port */
-    int first_overflow;     /* of the runs since the last wait, or INT_MAX */
+    bool is_rebound;     /* some port is the caller's device memory */
+    bool owes_outputs;   /* a run on host memory has yet to deliver to `owed_outputs` */
+    void **owed_outputs; /* by port */
+    int first_overflow;  /* of the runs since the last wait, or INT_MAX */
 } kiln_gpu_session;
 
 static inline kiln_gpu_place *kiln_gpu_place_of(const kiln_gpu_session *session,

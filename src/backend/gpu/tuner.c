@@ -258,13 +258,14 @@ static kiln_status hand_over_winners(const tuner *t) {
     kiln_gpu_program *program = t->program;
     for (int i = 0; i < program->lowered.tasks.count; i++) {
         const contest *c = t->contest_of_step[i];
-        program->steps[i].kernel = &program->lowered.tasks.items[i].candidates.items[c->entry.choice];
+        program->steps[i].kernel =
+            &program->lowered.tasks.items[i].candidates.items[c->entry.choice];
         program->steps[i].function = c->trials[c->entry.choice].function;
     }
     for (int i = 0; i < t->contests.count; i++) {
         trial *winner = &t->contests.items[i]->trials[t->contests.items[i]->entry.choice];
-        KILN_TRY(KILN_APPEND(&program->base.plan->graph->arena, program->functions,
-                             winner->function));
+        KILN_TRY(
+            KILN_APPEND(&program->base.plan->graph->arena, program->functions, winner->function));
         winner->function = NULL;
     }
     return bundle_entries(t, &program->base.kernels);

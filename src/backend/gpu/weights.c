@@ -34,7 +34,8 @@ static kiln_status list_parcels(shipment *s) {
         return kiln_no_memory();
     for (int i = 0; i < program->lowered.tasks.count; i++) {
         kiln_gpu_step *step = &program->steps[i];
-        step->packed = KILN_NEW(&plan->graph->arena, kiln_gpu_address, step->kernel->arguments.count);
+        step->packed =
+            KILN_NEW(&plan->graph->arena, kiln_gpu_address, step->kernel->arguments.count);
         if (!step->packed)
             return kiln_no_memory();
         for (int j = 0; j < step->kernel->arguments.count; j++) {
@@ -48,7 +49,8 @@ static kiln_status list_parcels(shipment *s) {
             if (buffer->kind != KILN_BUFFER_CONSTANT || is_listed[buffer->id])
                 continue;
             is_listed[buffer->id] = true;
-            kiln_gpu_packing packing = {buffer->bytes, argument->view->dtype, copy_constant, buffer};
+            kiln_gpu_packing packing = {buffer->bytes, argument->view->dtype, copy_constant,
+                                        buffer};
             KILN_TRY(KILN_APPEND(&s->arena, s->parcels,
                                  (parcel){packing, &program->constants[buffer->id]}));
         }

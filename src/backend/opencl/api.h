@@ -7,35 +7,35 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
-#define KILN_OPENCL_FUNCTIONS(X)  \
-    X(BuildProgram)               \
-    X(CreateBuffer)               \
-    X(CreateCommandQueue)         \
-    X(CreateContext)              \
-    X(CreateKernel)               \
-    X(CreateProgramWithBinary)    \
-    X(CreateProgramWithSource)    \
-    X(EnqueueFillBuffer)          \
-    X(EnqueueMapBuffer)           \
-    X(EnqueueNDRangeKernel)       \
-    X(EnqueueReadBuffer)          \
-    X(EnqueueUnmapMemObject)      \
-    X(EnqueueWriteBuffer)         \
-    X(Finish)                     \
-    X(Flush)                      \
-    X(GetDeviceIDs)               \
-    X(GetDeviceInfo)              \
-    X(GetEventProfilingInfo)      \
-    X(GetKernelWorkGroupInfo)     \
-    X(GetPlatformIDs)             \
-    X(GetProgramBuildInfo)        \
-    X(GetProgramInfo)             \
-    X(ReleaseCommandQueue)        \
-    X(ReleaseContext)             \
-    X(ReleaseEvent)               \
-    X(ReleaseKernel)              \
-    X(ReleaseMemObject)           \
-    X(ReleaseProgram)             \
+#define KILN_OPENCL_FUNCTIONS(X) \
+    X(BuildProgram)              \
+    X(CreateBuffer)              \
+    X(CreateCommandQueue)        \
+    X(CreateContext)             \
+    X(CreateKernel)              \
+    X(CreateProgramWithBinary)   \
+    X(CreateProgramWithSource)   \
+    X(EnqueueFillBuffer)         \
+    X(EnqueueMapBuffer)          \
+    X(EnqueueNDRangeKernel)      \
+    X(EnqueueReadBuffer)         \
+    X(EnqueueUnmapMemObject)     \
+    X(EnqueueWriteBuffer)        \
+    X(Finish)                    \
+    X(Flush)                     \
+    X(GetDeviceIDs)              \
+    X(GetDeviceInfo)             \
+    X(GetEventProfilingInfo)     \
+    X(GetKernelWorkGroupInfo)    \
+    X(GetPlatformIDs)            \
+    X(GetProgramBuildInfo)       \
+    X(GetProgramInfo)            \
+    X(ReleaseCommandQueue)       \
+    X(ReleaseContext)            \
+    X(ReleaseEvent)              \
+    X(ReleaseKernel)             \
+    X(ReleaseMemObject)          \
+    X(ReleaseProgram)            \
     X(SetKernelArg)
 
 typedef struct kiln_opencl_api {

@@ -85,8 +85,8 @@ static kiln_status check_limits(const kiln_opencl_device *device, cl_program pro
     return NULL;
 }
 
-static kiln_status load(kiln_gpu_device *gpu, const kiln_blob *binary, const kiln_gpu_kernel *kernel,
-                        kiln_gpu_function **out_function) {
+static kiln_status load(kiln_gpu_device *gpu, const kiln_blob *binary,
+                        const kiln_gpu_kernel *kernel, kiln_gpu_function **out_function) {
     const kiln_opencl_device *device = (kiln_opencl_device *)gpu;
     *out_function = NULL;
     const unsigned char *bytes = binary->data;
@@ -118,9 +118,10 @@ static void release(kiln_gpu_device *gpu, kiln_gpu_memory *memory) {
 
 static kiln_status no_room(const kiln_gpu_device *gpu, size_t bytes, cl_int code) {
     if (bytes > gpu->max_allocation)
-        return kiln_fail(KILN_NO_MEMORY,
-                         "%zu MB are needed in one piece, and %s allows %zu MB; try a smaller batch",
-                         bytes >> 20, gpu->base.id, gpu->max_allocation >> 20);
+        return kiln_fail(
+            KILN_NO_MEMORY,
+            "%zu MB are needed in one piece, and %s allows %zu MB; try a smaller batch",
+            bytes >> 20, gpu->base.id, gpu->max_allocation >> 20);
     return kiln_fail(KILN_NO_MEMORY, "%s is out of memory: %zu MB more are needed (error %d)",
                      gpu->base.id, bytes >> 20, code);
 }
@@ -152,12 +153,13 @@ static kiln_status allocate_pinned(kiln_gpu_device *gpu, size_t bytes, void **ou
     *out_host = NULL;
     bytes += PINNED_HEADER;
     cl_int code;
-    cl_mem memory = kiln_cl.CreateBuffer(device->context, CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &code);
+    cl_mem memory =
+        kiln_cl.CreateBuffer(device->context, CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &code);
     if (code)
         return no_room(gpu, bytes, code);
-    cl_mem *mapped = kiln_cl.EnqueueMapBuffer(device->housekeeping, memory, CL_TRUE,
-                                              CL_MAP_READ | CL_MAP_WRITE, 0, bytes, 0, NULL, NULL,
-                                              &code);
+    cl_mem *mapped =
+        kiln_cl.EnqueueMapBuffer(device->housekeeping, memory, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
+                                 0, bytes, 0, NULL, NULL, &code);
     if (code) {
         kiln_cl.ReleaseMemObject(memory);
         return no_room(gpu, bytes, code);
@@ -225,7 +227,8 @@ static cl_int set_arguments(cl_kernel kernel, const kiln_gpu_launch *launch) {
         code = kiln_cl.SetKernelArg(kernel, 1, sizeof launch->step, &launch->step);
     for (int i = 0; !code && i < launch->kernel->arguments.count; i++) {
         const cl_ulong offset = launch->addresses[i].offset;
-        code = kiln_cl.SetKernelArg(kernel, 2 + 2 * i, sizeof(cl_mem), &launch->addresses[i].memory);
+        code =
+            kiln_cl.SetKernelArg(kernel, 2 + 2 * i, sizeof(cl_mem), &launch->addresses[i].memory);
         if (!code)
             code = kiln_cl.SetKernelArg(kernel, 3 + 2 * i, sizeof offset, &offset);
     }

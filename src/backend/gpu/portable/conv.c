@@ -15,7 +15,8 @@ static void define_conv(kiln_draft *d, const kiln_conv_sizes *sizes, int unrolle
     kiln_draft_window(d, sizes->sweeps, unrolled_axes);
     kiln_draft_define(d, "IN_PER_GROUP", sizes->in_per_group);
     kiln_draft_define(d, "OUT_PER_GROUP", sizes->out_per_group);
-    kiln_gpu_define_activation(&d->definitions, "BEFORE_RESIDUAL", node->attrs.conv.before_residual);
+    kiln_gpu_define_activation(&d->definitions, "BEFORE_RESIDUAL",
+                               node->attrs.conv.before_residual);
     kiln_gpu_define_activation(&d->definitions, "ACTIVATE", node->activation);
     kiln_draft_read(d, "X", kiln_draft_input_view(d, KILN_CONV_X), KILN_CHANNEL_AXIS);
     d->moves_single_lanes = !starts_are_aligned;
@@ -38,7 +39,8 @@ static void propose_direct(kiln_draft *d, int width, int tile_h, int tile_w) {
     double rows = (double)kiln_sweep_cells(&sizes.sweeps[0]);
     double cells = rows * (double)kiln_sweep_cells(&sizes.sweeps[1]);
     const kiln_view *x = kiln_draft_input_view(d, KILN_CONV_X);
-    int64_t loads = kiln_ceil_div(span, kiln_min(span & -span, kiln_view_run(x, KILN_CHANNEL_AXIS)));
+    int64_t loads =
+        kiln_ceil_div(span, kiln_min(span & -span, kiln_view_run(x, KILN_CHANNEL_AXIS)));
     double per_cell = (double)(10 * loads + (x->dtype == KILN_FLOAT16 ? span : 0)) +
                       (double)sizes.depth * width * tile / cells;
     int unrolled = kiln_sweep_unrolled_axes(sizes.sweeps, per_cell);
@@ -93,11 +95,11 @@ static bool define_input_order(kiln_draft *d) {
         is_dense &= dims[axis] == 1 || x->strides[axis] == span;
         span *= dims[axis];
     }
-    const char *offset =
-        is_dense ? "(int)(k)"
-        : is_channel_major
-            ? "OFFSET_NCHW(X, 0, (int)((k) / (X_D2 * X_D3)), (int)((k) / X_D3 % X_D2), (int)((k) % X_D3))"
-            : "OFFSET_NCHW(X, 0, (int)((k) % X_D1), (int)((k) / (X_D1 * X_D3)), (int)((k) / X_D1 % X_D3))";
+    const char *offset = is_dense           ? "(int)(k)"
+                         : is_channel_major ? "OFFSET_NCHW(X, 0, (int)((k) / (X_D2 * X_D3)), "
+                                              "(int)((k) / X_D3 % X_D2), (int)((k) % X_D3))"
+                                            : "OFFSET_NCHW(X, 0, (int)((k) % X_D1), (int)((k) / "
+                                              "(X_D1 * X_D3)), (int)((k) / X_D1 % X_D3))";
     kiln_text_printf(&d->definitions, "#define X_AT(k) %s\n", offset);
     return is_channel_major;
 }

@@ -146,9 +146,10 @@ static void add_view(kiln_draft *d, const char *name, const char *qualifier, con
     require_int_offsets(d, view->buffer->bytes / kiln_dtype_size(view->dtype));
     add_argument(d, name, qualifier, view->dtype, (kiln_gpu_argument){KILN_GPU_VIEW, copy});
     for (int axis = 0; axis < KILN_MAX_RANK; axis++) {
-        kiln_text_printf(&d->definitions, "#define %s_D%d %" PRId64 "\n#define %s_S%d (%" PRId64 ")\n",
-                         name, axis, axis < view->shape.rank ? view->shape.dims[axis] : 1, name,
-                         axis, stride_of(view, axis));
+        kiln_text_printf(&d->definitions,
+                         "#define %s_D%d %" PRId64 "\n#define %s_S%d (%" PRId64 ")\n", name, axis,
+                         axis < view->shape.rank ? view->shape.dims[axis] : 1, name, axis,
+                         stride_of(view, axis));
     }
     define_joined(d, name, "_LANE", stride_of(view, lane_axis));
     define_joined(d, name, "_RUN", d->moves_single_lanes ? 1 : kiln_view_run(view, lane_axis));
@@ -212,11 +213,13 @@ void kiln_draft_walk(kiln_draft *d, const char *name, const kiln_walk *walk) {
     for (int axis = 0; axis < walk->shape.rank; axis++) {
         int64_t span = 1, own = llabs(walk->order[axis]);
         for (int other = 0; other < walk->shape.rank; other++) {
-            if (llabs(walk->order[other]) < own || (llabs(walk->order[other]) == own && other > axis))
+            if (llabs(walk->order[other]) < own ||
+                (llabs(walk->order[other]) == own && other > axis))
                 span *= kiln_max(steps_along(walk, other), 1);
         }
-        kiln_text_printf(&d->definitions, "(int)((i) / %" PRId64 "u %% %" PRId64 "u * %" PRId64 "), ",
-                         span, kiln_max(steps_along(walk, axis), 1), kiln_max(walk->steps[axis], 1));
+        kiln_text_printf(&d->definitions,
+                         "(int)((i) / %" PRId64 "u %% %" PRId64 "u * %" PRId64 "), ", span,
+                         kiln_max(steps_along(walk, axis), 1), kiln_max(walk->steps[axis], 1));
     }
     kiln_text_printf(&d->definitions, "%s}}\n", walk->shape.rank ? "" : "0");
 }
@@ -236,7 +239,8 @@ kiln_draft_launch kiln_draft_spread(const kiln_draft *d, int64_t items, double i
 }
 
 double kiln_draft_estimate(const kiln_draft *d, kiln_draft_launch launch) {
-    double per_unit = (double)kiln_ceil_div(launch.groups, d->device->compute_units) * launch.threads;
+    double per_unit =
+        (double)kiln_ceil_div(launch.groups, d->device->compute_units) * launch.threads;
     double busy = per_unit * launch.instructions / INSTRUCTIONS_PER_US;
     double alone =
         launch.instructions / THREAD_INSTRUCTIONS_PER_US + launch.round_trips * ROUND_TRIP_US;

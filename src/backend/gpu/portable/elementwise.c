@@ -108,7 +108,8 @@ static void define_formula(kiln_draft *d, const job *work) {
         return;
     const kiln_yolo_attrs *yolo = &d->node->attrs.yolo;
     kiln_draft_define(d, "ENTRIES", yolo->entries);
-    kiln_text_printf(&d->definitions, "#define SIGMOID_ENTRIES 0x%xu\n#define CENTRE_ENTRIES 0x%xu\n",
+    kiln_text_printf(&d->definitions,
+                     "#define SIGMOID_ENTRIES 0x%xu\n#define CENTRE_ENTRIES 0x%xu\n",
                      yolo->sigmoid_entries, yolo->centre_entries);
     kiln_draft_define_float(d, "SCALE_XY", yolo->scale_xy);
 }

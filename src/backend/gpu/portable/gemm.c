@@ -6,12 +6,12 @@
 #define MAX_TILINGS 7 /* each takes long to compile */
 
 static const kiln_gemm_tiling tilings[] = {
-    {128, 128, 8, 8, 1, 8}, {128, 64, 8, 8, 1, 16},  {64, 128, 8, 8, 1, 16}, {128, 64, 8, 8, 2, 16},
-    {64, 64, 8, 8, 2, 16},  {64, 64, 8, 8, 4, 32},   {128, 32, 8, 4, 1, 16}, {64, 64, 8, 4, 1, 16},
-    {64, 32, 8, 4, 4, 32},  {64, 32, 8, 8, 8, 64},   {32, 64, 8, 4, 4, 32},  {32, 32, 8, 4, 8, 128},
-    {64, 32, 4, 4, 1, 16},  {32, 32, 4, 4, 4, 64},   {32, 32, 4, 4, 1, 16},  {128, 16, 4, 4, 1, 16},
-    {64, 16, 4, 4, 4, 64},  {32, 16, 4, 4, 8, 128},  {16, 32, 4, 4, 8, 128}, {16, 16, 4, 4, 16, 256},
-    {16, 16, 4, 4, 4, 32},  {128, 8, 4, 4, 1, 8},    {16, 8, 4, 4, 4, 16},
+    {128, 128, 8, 8, 1, 8}, {128, 64, 8, 8, 1, 16}, {64, 128, 8, 8, 1, 16}, {128, 64, 8, 8, 2, 16},
+    {64, 64, 8, 8, 2, 16},  {64, 64, 8, 8, 4, 32},  {128, 32, 8, 4, 1, 16}, {64, 64, 8, 4, 1, 16},
+    {64, 32, 8, 4, 4, 32},  {64, 32, 8, 8, 8, 64},  {32, 64, 8, 4, 4, 32},  {32, 32, 8, 4, 8, 128},
+    {64, 32, 4, 4, 1, 16},  {32, 32, 4, 4, 4, 64},  {32, 32, 4, 4, 1, 16},  {128, 16, 4, 4, 1, 16},
+    {64, 16, 4, 4, 4, 64},  {32, 16, 4, 4, 8, 128}, {16, 32, 4, 4, 8, 128}, {16, 16, 4, 4, 16, 256},
+    {16, 16, 4, 4, 4, 32},  {128, 8, 4, 4, 1, 8},   {16, 8, 4, 4, 4, 16},
 };
 
 static int thread_count(const kiln_gemm_tiling *t) {
@@ -26,15 +26,17 @@ static int64_t local_bytes(const kiln_gemm_tiling *t, int buffers) {
 static kiln_draft_launch plan_launch(const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
     int threads = thread_count(t), sums = t->thread_rows * t->thread_columns;
     double stages = (double)kiln_ceil_div(gemm->depth, t->stage);
-    double loads = (double)t->stage * (t->rows / (double)gemm->left_width + t->columns / 4.0) / threads;
+    double loads =
+        (double)t->stage * (t->rows / (double)gemm->left_width + t->columns / 4.0) / threads;
     /* A read from local memory takes as long as several multiply-adds. */
     double step = fmax(1.1 * sums, 4.0 * (t->thread_rows + t->thread_columns));
     double merging = t->slices > 1 ? 4.0 * sums : 0;
-    return (kiln_draft_launch){
-        gemm->batches * kiln_ceil_div(gemm->rows, t->rows) * kiln_ceil_div(gemm->columns, t->columns),
-        threads, 100 + stages * (20 + 25 * loads + step * t->stage / t->slices) + merging +
-                     10.0 * sums / t->slices,
-        stages / 2};
+    return (kiln_draft_launch){gemm->batches * kiln_ceil_div(gemm->rows, t->rows) *
+                                   kiln_ceil_div(gemm->columns, t->columns),
+                               threads,
+                               100 + stages * (20 + 25 * loads + step * t->stage / t->slices) +
+                                   merging + 10.0 * sums / t->slices,
+                               stages / 2};
 }
 
 static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
@@ -53,8 +55,9 @@ static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling
                       gemm->depth_is_adjacent ? kiln_min(4, t->stage / gemm->left_width) : 1);
     kiln_draft_define(d, "ROWS_ARE_ADJACENT", gemm->rows_are_adjacent);
     gemm->define_own(d, t);
-    kiln_draft_propose(d, gemm->file, plan_launch(gemm, t), "%s %dx%dx%d by %dx%d in %d", gemm->name,
-                       t->rows, t->columns, t->stage, t->thread_rows, t->thread_columns, t->slices);
+    kiln_draft_propose(d, gemm->file, plan_launch(gemm, t), "%s %dx%dx%d by %dx%d in %d",
+                       gemm->name, t->rows, t->columns, t->stage, t->thread_rows, t->thread_columns,
+                       t->slices);
 }
 
 void kiln_draft_gemm(kiln_draft *d, const kiln_gemm *gemm) {
@@ -111,7 +114,8 @@ static void define_matmul(kiln_draft *d, const kiln_gemm_tiling *tiling) {
 void kiln_draft_matmul(kiln_draft *d) {
     const kiln_view x = at_full_rank(kiln_draft_input_view(d, 0));
     const kiln_view y = at_full_rank(kiln_draft_output_view(d, 0));
-    int64_t depth = x.shape.dims[COLUMN_AXIS], multiples = depth | kiln_view_run(&x, COLUMN_AXIS) | 4;
+    int64_t depth = x.shape.dims[COLUMN_AXIS],
+            multiples = depth | kiln_view_run(&x, COLUMN_AXIS) | 4;
     kiln_draft_gemm(d, &(kiln_gemm){
                            .name = "matmul",
                            .file = "matmul.cl",

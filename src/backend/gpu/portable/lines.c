@@ -112,8 +112,9 @@ static void define_reduce(kiln_draft *d, const job *work) {
     kiln_reduce_kind kind = d->node->attrs.reduce.kind;
     const char *mean = d->node->inputs[0]->dtype == KILN_FLOAT32 ? "((v) * (1.0f / MEMBER_COUNT))"
                                                                  : "quotient(v, MEMBER_COUNT)";
-    kiln_text_printf(&d->definitions, "#define MERGE %s\n#define TERM(v) %s\n#define DIVIDE(v) %s\n",
-                     rules[kind][0], rules[kind][1], kind == KILN_REDUCE_MEAN ? mean : "(v)");
+    kiln_text_printf(&d->definitions,
+                     "#define MERGE %s\n#define TERM(v) %s\n#define DIVIDE(v) %s\n", rules[kind][0],
+                     rules[kind][1], kind == KILN_REDUCE_MEAN ? mean : "(v)");
 }
 
 void kiln_draft_reduce(kiln_draft *d) {
@@ -138,7 +139,8 @@ static void define_normalize(kiln_draft *d, const job *work) {
 void kiln_draft_normalize(kiln_draft *d) {
     const kiln_attrs *attrs = &d->node->attrs;
     job work = describe(
-        d, d->node->op == KILN_OP_SOFTMAX ? 1U << attrs->softmax.axis : attrs->normalize.axes, true);
+        d, d->node->op == KILN_OP_SOFTMAX ? 1U << attrs->softmax.axis : attrs->normalize.axes,
+        true);
     work.passes = 3;
     propose_splits(d, &work, "normalize.cl", define_normalize);
 }

@@ -91,9 +91,9 @@ void kiln_draft_panels(kiln_draft *d, kiln_panel_layout layout) {
     what.panels = kiln_ceil_div(what.sizes.groups * layout.group_pitch, layout.width);
     double floats = (double)phase_count(&what.sizes) * (double)what.panels * (double)layout.width *
                     (double)layout.depth_room;
-    kiln_gpu_packing packing = {floats <= KILN_MAX_ELEMENTS ? (size_t)floats * sizeof(float) : SIZE_MAX,
-                                KILN_FLOAT32, pack,
-                                kiln_arena_copy(d->lowering->arena, &what, 1, sizeof what)};
+    kiln_gpu_packing packing = {
+        floats <= KILN_MAX_ELEMENTS ? (size_t)floats * sizeof(float) : SIZE_MAX, KILN_FLOAT32, pack,
+        kiln_arena_copy(d->lowering->arena, &what, 1, sizeof what)};
     if (!packing.recipe && !d->status)
         d->status = kiln_no_memory();
     kiln_draft_read_packed(d, "W", packing);

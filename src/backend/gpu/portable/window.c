@@ -52,7 +52,8 @@ void kiln_draft_window(kiln_draft *d, const kiln_sweep sweeps[2], int unrolled_a
 
 int64_t kiln_draft_pixel_items(kiln_draft *d, int width, int tile_h, int tile_w) {
     const kiln_view *x = kiln_draft_input_view(d, 0), *y = kiln_draft_output_view(d, 0);
-    const kiln_view *leader = kiln_shape_elements(&x->shape) >= kiln_shape_elements(&y->shape) ? x : y;
+    const kiln_view *leader =
+        kiln_shape_elements(&x->shape) >= kiln_shape_elements(&y->shape) ? x : y;
     const kiln_walk walk = {y->shape, leader->strides, {1, width, tile_h, tile_w}};
     kiln_draft_define(d, "WIDTH", width);
     kiln_draft_walk(d, "ITEM", &walk);
@@ -151,8 +152,8 @@ void kiln_draft_resize(kiln_draft *d) {
         kiln_draft_define(d, "TAPS", taps);
         kiln_draft_define(d, "REPEATS", repeats);
         add_input_and_output(d);
-        kiln_draft_launch launch = kiln_draft_spread(d, kiln_ceil_div(items, repeats),
-                                                     repeats * (60 + taps * taps * (8 + 2 * width)));
+        kiln_draft_launch launch = kiln_draft_spread(
+            d, kiln_ceil_div(items, repeats), repeats * (60 + taps * taps * (8 + 2 * width)));
         launch.round_trips = 1;
         kiln_draft_propose(d, "resize.cl", launch, "resize %dx%d", width, repeats);
     }
