@@ -18,6 +18,11 @@ struct kiln_model {
 kiln_status kiln_model_resolve_options(const kiln_model *model, const kiln_build_options *options,
                                        kiln_arena *arena, kiln_build_options *out_options);
 
+/* `options` for one batch size, which replaces the first dimension of their shapes. The result may
+ * be `options` itself, and borrows from the arguments. */
+kiln_status kiln_options_for_batch(const kiln_build_options *options, const int *batch,
+                                   kiln_arena *arena, kiln_build_options *out_options);
+
 typedef enum kiln_import_purpose {
     KILN_IMPORT_TO_RUN,     /* fails without weights, unless the options allow seeded ones */
     KILN_IMPORT_TO_INSPECT, /* missing weights stay missing */

@@ -1,0 +1,363 @@
+/* Runs: padding a smaller batch, and redoing what overflowed. */
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A request as it was submitted, with arrays that the context owns. */
+typedef struct run {
+    kiln_request request;
+    kiln_variant *variant;
+    const void **inputs;
+    void **outputs;
+} run;
+
+struct kiln_context {
+    const kiln_engine *engine;
+    const kiln_backend *backend;
+    kiln_arena arena;
+    int input_count, output_count;
+    struct lane {
+        kiln_session *session;
+        bool is_busy; /* it has runs that nothing has waited for */
+    } *lanes;         /* by variant */
+
+    run runs[KILN_MAX_REDONE_RUNS]; /* a ring */
+    int64_t pending;                /* runs submitted since the last wait */
+
+    /* Host memory for padded inputs, and for outputs that are padded or that the caller leaves
+     * here. Pages that no run touches cost nothing. */
+    kiln_blob **buffers;       /* inputs, then outputs */
+    void **buffer_addresses;   /* likewise */
+    const void **bound_inputs; /* for one padded run on the host */
+    size_t *bound_bytes;       /* for one padded run on the device: inputs, then outputs */
+    kiln_array *results;
+    bool has_results;
+};
+
+static kiln_status allocate_buffers(kiln_context *context) {
+    const kiln_engine *engine = context->engine;
+    int inputs = context->input_count;
+    for (int port = 0; port < inputs + context->output_count; port++) {
+        size_t bytes = 0;
+        for (int i = 0; i < engine->variant_count; i++) {
+            int batch = engine->batches[i];
+            if (port >= inputs)
+                bytes = kiln_max(bytes, kiln_engine_output(engine, port - inputs, batch).bytes);
+            else if (batch > 1)
+                bytes = kiln_max(bytes, kiln_engine_input(engine, port, batch).bytes);
+        }
+        KILN_TRY(kiln_blob_create(bytes, &context->buffers[port]));
+        context->buffer_addresses[port] = context->buffers[port]->data;
+    }
+    return NULL;
+}
+
+static kiln_status allocate(kiln_context *context) {
+    const kiln_engine *engine = context->engine;
+    kiln_arena *arena = &context->arena;
+    int inputs = context->input_count, outputs = context->output_count;
+    const void **run_inputs = KILN_NEW(arena, const void *, KILN_MAX_REDONE_RUNS * inputs);
+    void **run_outputs = KILN_NEW(arena, void *, KILN_MAX_REDONE_RUNS * outputs);
+    context->lanes = KILN_NEW(arena, struct lane, engine->variant_count);
+    context->buffers = KILN_NEW(arena, kiln_blob *, inputs + outputs);
+    context->buffer_addresses = KILN_NEW(arena, void *, inputs + outputs);
+    context->bound_inputs = KILN_NEW(arena, const void *, inputs);
+    context->bound_bytes = KILN_NEW(arena, size_t, inputs + outputs);
+    context->results = KILN_NEW(arena, kiln_array, outputs);
+    if (!run_inputs || !run_outputs || !context->lanes || !context->buffers ||
+        !context->buffer_addresses || !context->bound_inputs || !context->bound_bytes ||
+        !context->results)
+        return kiln_no_memory();
+
+    for (int i = 0; i < KILN_MAX_REDONE_RUNS; i++) {
+        context->runs[i].inputs = run_inputs + i * inputs;
+        context->runs[i].outputs = run_outputs + i * outputs;
+    }
+    for (int i = 0; i < engine->variant_count; i++)
+        KILN_TRY(context->backend->create_session(kiln_variant_program(&engine->variants[i]),
+                                                  &context->lanes[i].session));
+    return allocate_buffers(context);
+}
+
+kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_context) {
+    *out_context = NULL;
+    kiln_context *context = calloc(1, sizeof *context);
+    if (!context)
+        return kiln_no_memory();
+    kiln_engine_info info = kiln_engine_describe(engine);
+    context->engine = engine;
+    context->backend = engine->device->backend;
+    context->input_count = info.input_count;
+    context->output_count = info.output_count;
+    kiln_status status = allocate(context);
+    if (status)
+        kiln_context_destroy(context);
+    else
+        *out_context = context;
+    return kiln_annotate(status, "%s", engine->name);
+}
+
+void kiln_context_destroy(kiln_context *context) {
+    if (!context)
+        return;
+    for (int i = 0; context->lanes && i < context->engine->variant_count; i++) {
+        struct lane *lane = &context->lanes[i];
+        int overflow_step;
+        if (lane->is_busy)
+            kiln_status_free(context->backend->wait(lane->session, &overflow_step));
+        if (lane->session)
+            context->backend->destroy_session(lane->session);
+    }
+    for (int i = 0; context->buffers && i < context->input_count + context->output_count; i++)
+        kiln_blob_release(context->buffers[i]);
+    kiln_arena_free(&context->arena);
+    free(context);
+}
+
+static struct lane *lane_of(const kiln_context *context, const kiln_variant *variant) {
+    return &context->lanes[variant - context->engine->variants];
+}
+
+kiln_session *kiln_context_session(const kiln_context *context, int batch) {
+    return lane_of(context, kiln_engine_variant(context->engine, batch))->session;
+}
+
+static bool is_padded(const run *job) {
+    return job->request.batch != job->variant->batch;
+}
+
+/* The padding repeats the first picture: zeros could overflow where real pictures do not. */
+static void pad_on_host(kiln_context *context, const run *job, kiln_bindings *bindings) {
+    int batch = job->request.batch;
+    for (int i = 0; i < context->input_count; i++) {
+        context->bound_inputs[i] = job->inputs[i];
+        size_t bytes = kiln_engine_input(context->engine, i, batch).bytes;
+        if (job->variant->axes.inputs[i] == KILN_NO_BATCH_AXIS || !bytes)
+            continue;
+        char *padded = context->buffer_addresses[i];
+        size_t picture = bytes / batch;
+        memcpy(padded, job->inputs[i], bytes);
+        for (int n = batch; n < job->variant->batch; n++)
+            memcpy(padded + n * picture, padded, picture);
+        context->bound_inputs[i] = padded;
+    }
+    bindings->inputs = context->bound_inputs;
+    bindings->outputs = context->buffer_addresses + context->input_count;
+}
+
+static void pad_on_device(kiln_context *context, const run *job, kiln_bindings *bindings) {
+    size_t *input_bytes = context->bound_bytes, *output_bytes = input_bytes + context->input_count;
+    for (int i = 0; i < context->input_count; i++)
+        input_bytes[i] = kiln_engine_input(context->engine, i, job->request.batch).bytes;
+    for (int i = 0; i < context->output_count; i++)
+        output_bytes[i] = kiln_engine_output(context->engine, i, job->request.batch).bytes;
+    bindings->input_bytes = input_bytes;
+    bindings->output_bytes = output_bytes;
+}
+
+static kiln_status start(kiln_context *context, const run *job) {
+    struct lane *lane = lane_of(context, job->variant);
+    const kiln_program *program = kiln_variant_program(job->variant);
+    if (lane->session->program != program && !lane->is_busy) {
+        kiln_session *session;
+        KILN_TRY(context->backend->create_session(program, &session));
+        context->backend->destroy_session(lane->session);
+        lane->session = session;
+    }
+    kiln_bindings bindings = {
+        .inputs = job->inputs,
+        .outputs = job->outputs,
+        .on_device = job->request.on_device,
+        .has_stream = job->request.has_stream,
+        .stream = job->request.stream,
+    };
+    if (is_padded(job) && job->request.on_device)
+        pad_on_device(context, job, &bindings);
+    else if (is_padded(job))
+        pad_on_host(context, job, &bindings);
+    KILN_TRY(context->backend->submit(lane->session, &bindings));
+    lane->is_busy = true;
+    return NULL;
+}
+
+/* Waits for every lane, and makes sure of a fallback for each that overflowed. */
+static kiln_status drain(kiln_context *context, bool *out_overflowed) {
+    const kiln_engine *engine = context->engine;
+    kiln_status first_failure = NULL;
+    *out_overflowed = false;
+    for (int i = 0; i < engine->variant_count; i++) {
+        struct lane *lane = &context->lanes[i];
+        if (!lane->is_busy)
+            continue;
+        lane->is_busy = false;
+        int step = KILN_NO_OVERFLOW;
+        kiln_status status = context->backend->wait(lane->session, &step);
+        if (!status && step != KILN_NO_OVERFLOW &&
+            lane->session->program->precision == KILN_PRECISION_FP16) {
+            *out_overflowed = true;
+            status = kiln_engine_fall_back(engine, &engine->variants[i], step);
+        }
+        if (first_failure)
+            kiln_status_free(status);
+        else
+            first_failure = status;
+    }
+    return first_failure;
+}
+
+/* Copies the real pictures' part of a padded output. `result` may be the padded memory itself. */
+static void cut_padding(const kiln_context *context, const run *job, int port, kiln_array result) {
+    int axis = job->variant->axes.outputs[port];
+    size_t whole = kiln_engine_output(context->engine, port, job->variant->batch).bytes;
+    int64_t parts = axis == KILN_NO_BATCH_AXIS ? 1 : kiln_shape_span(&result.shape, 0, axis);
+    const char *from = context->buffer_addresses[context->input_count + port];
+    for (int64_t i = 0; i < parts && result.bytes; i++)
+        memmove((char *)job->outputs[port] + i * (result.bytes / parts), from + i * (whole / parts),
+                result.bytes / parts);
+}
+
+/* A row starts with its picture's index, or with -1 once the real rows have ended. */
+static void cut_ragged_rows(int batch, float *values, kiln_array *result) {
+    int64_t *rows = &result->shape.dims[result->shape.rank - 2];
+    int64_t width = result->shape.dims[result->shape.rank - 1], real = 0;
+    while (real < *rows && values[real * width] >= 0 && values[real * width] < (float)batch)
+        real++;
+    for (int64_t row = real; row < *rows; row++)
+        values[row * width] = -1;
+    *rows = real;
+    result->bytes = real * width * sizeof *values;
+}
+
+static void collect(kiln_context *context, const run *job) {
+    const kiln_graph *graph = job->variant->program->plan->graph;
+    for (int i = 0; i < context->output_count; i++) {
+        kiln_array *result = &context->results[i];
+        *result = kiln_engine_output(context->engine, i, job->request.batch);
+        result->data = job->outputs[i];
+        if (job->request.on_device)
+            continue;
+        if (is_padded(job))
+            cut_padding(context, job, i, *result);
+        if (graph->outputs.items[i].tensor->is_ragged)
+            cut_ragged_rows(job->request.batch, job->outputs[i], result);
+    }
+    context->has_results = true;
+}
+
+/* All are redone, in order, since one run's output may be the next one's input. */
+static kiln_status redo(kiln_context *context, int64_t count) {
+    if (count > KILN_MAX_REDONE_RUNS)
+        return kiln_fail(KILN_DEVICE_ERROR,
+                         "%s: FP16 overflowed with more than %d runs queued, which is too many to "
+                         "redo; submit them again, and they will run in FP32",
+                         context->engine->name, KILN_MAX_REDONE_RUNS);
+    for (int64_t i = 0; i < count; i++) {
+        for (bool overflowed = true; overflowed;) {
+            KILN_TRY(start(context, &context->runs[i]));
+            KILN_TRY(drain(context, &overflowed));
+        }
+    }
+    return NULL;
+}
+
+static run *last_run(kiln_context *context) {
+    return &context->runs[(context->pending - 1) % KILN_MAX_REDONE_RUNS];
+}
+
+static kiln_status finish(kiln_context *context, bool recovers, bool *out_overflowed) {
+    *out_overflowed = false;
+    if (!context->pending)
+        return NULL;
+    kiln_status status = drain(context, out_overflowed);
+    if (!status && *out_overflowed && recovers)
+        status = redo(context, context->pending);
+    if (!status && recovers)
+        collect(context, last_run(context));
+    context->pending = 0;
+    return status;
+}
+
+kiln_status kiln_context_wait(kiln_context *context) {
+    bool overflowed;
+    return finish(context, true, &overflowed);
+}
+
+kiln_status kiln_context_check_overflow(kiln_context *context, bool *out_overflowed) {
+    return finish(context, false, out_overflowed);
+}
+
+static kiln_status check_padding(const kiln_context *context, const kiln_variant *variant,
+                                 const kiln_request *request) {
+    const char *obstacle = variant->axes.mixes_pictures ? "the network mixes its pictures" : NULL;
+    for (int i = 0; i < context->output_count && request->on_device; i++) {
+        kiln_shape shape = kiln_engine_output(context->engine, i, request->batch).shape;
+        if (kiln_shape_span(&shape, 0, variant->axes.outputs[i]) > 1)
+            obstacle = "an output in device memory does not have the batch first";
+    }
+    if (!obstacle)
+        return NULL;
+    return kiln_fail(KILN_BAD_ARGUMENT,
+                     "a batch of %d cannot be padded to %d, because %s; build for that size too",
+                     request->batch, variant->batch, obstacle);
+}
+
+static kiln_status check_request(const kiln_context *context, const kiln_variant *variant,
+                                 const kiln_request *request) {
+    if (!variant)
+        return kiln_fail(KILN_BAD_ARGUMENT, "the engine serves batches of 1 to %d, not %d",
+                         kiln_engine_variant(context->engine, 0)->batch, request->batch);
+    if (request->on_device && !request->outputs)
+        return kiln_fail(KILN_BAD_ARGUMENT, "a run on device memory needs the caller's outputs");
+    for (int i = 0; i < context->input_count; i++)
+        if (!request->inputs || !request->inputs[i])
+            return kiln_fail(KILN_BAD_ARGUMENT, "input '%s' was not given",
+                             kiln_engine_input(context->engine, i, 0).name);
+    for (int i = 0; i < context->output_count && request->outputs; i++)
+        if (!request->outputs[i])
+            return kiln_fail(KILN_BAD_ARGUMENT, "output '%s' was given no memory",
+                             kiln_engine_output(context->engine, i, 0).name);
+    bool is_exact = request->batch == 0 || request->batch == variant->batch;
+    return is_exact ? NULL : check_padding(context, variant, request);
+}
+
+/* Runs on the host share the context's buffers. Two variants have a queue each, which only the
+ * caller's stream keeps in order. */
+static bool can_queue_behind(const run *earlier, const kiln_variant *variant,
+                             const kiln_request *request) {
+    return earlier->request.on_device && request->on_device &&
+           (earlier->variant == variant || request->has_stream);
+}
+
+kiln_status kiln_context_submit(kiln_context *context, const kiln_request *request) {
+    static const kiln_request empty;
+    request = request ? request : &empty;
+    kiln_variant *variant = kiln_engine_variant(context->engine, request->batch);
+    KILN_TRY(kiln_annotate(check_request(context, variant, request), "%s", context->engine->name));
+    if (context->pending && !can_queue_behind(last_run(context), variant, request))
+        KILN_TRY(kiln_context_wait(context));
+
+    run *job = &context->runs[context->pending % KILN_MAX_REDONE_RUNS];
+    job->variant = variant;
+    job->request = *request;
+    job->request.batch = request->batch ? request->batch : variant->batch;
+    void *const *own_outputs = context->buffer_addresses + context->input_count;
+    for (int i = 0; i < context->input_count; i++)
+        job->inputs[i] = request->inputs[i];
+    for (int i = 0; i < context->output_count; i++)
+        job->outputs[i] = request->outputs ? request->outputs[i] : own_outputs[i];
+    context->has_results = false;
+    KILN_TRY(start(context, job));
+    context->pending++;
+    return NULL;
+}
+
+kiln_status kiln_context_run(kiln_context *context, const kiln_request *request) {
+    KILN_TRY(kiln_context_submit(context, request));
+    return kiln_context_wait(context);
+}
+
+kiln_array kiln_context_output(const kiln_context *context, int index) {
+    bool exists = context->has_results && index >= 0 && index < context->output_count;
+    return exists ? context->results[index] : (kiln_array){0};
+}

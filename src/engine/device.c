@@ -1,0 +1,122 @@
+#include "engine/device.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* Where Linux shows a GPU to programs. No driver can use one without such a file. */
+#define NVIDIA_FILES "/dev/{nvidia[0-9]*,nvhost-gpu,nvgpu}"
+#define GPU_FILES "{" NVIDIA_FILES ",/dev/{dri/renderD*,kfd,dxg,mali*,kgsl*,galcore,pvr*}}"
+
+static bool any_file_matches(const char *pattern) {
+    glob_t found;
+    bool any = glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &found) == 0;
+    globfree(&found);
+    return any;
+}
+
+/* Whether the machine has a GPU that the back end could use, given its driver. */
+static bool has_hardware_for(const kiln_backend *backend) {
+    if (strcmp(backend->name, "cuda") == 0)
+        return any_file_matches(NVIDIA_FILES);
+    return any_file_matches(GPU_FILES);
+}
+
+/* Listing OpenCL's devices loads every installed driver, and one for the CPU brings a whole
+ * compiler with it. A machine without a GPU should not pay for that on every start. */
+static bool is_worth_asking(const kiln_backend *backend) {
+    if (strcmp(backend->name, "opencl") != 0)
+        return true;
+    return getenv("OCL_ICD_VENDORS") || getenv("OCL_ICD_FILENAMES") || has_hardware_for(backend);
+}
+
+/* Opens the back end's first GPU, or leaves NULL. Fails only if one is there and cannot be used. */
+static kiln_status open_first_gpu(const kiln_backend *backend, int threads,
+                                  kiln_device **out_device) {
+    int count = 0;
+    kiln_status failure = backend->count_devices(&count);
+    if (failure && !has_hardware_for(backend)) {
+        kiln_status_free(failure);
+        return NULL;
+    }
+    for (int index = 0; index < count; index++) {
+        kiln_device *device = NULL;
+        kiln_status status = backend->open(&(kiln_device_options){index, threads}, &device);
+        if (!status && device->is_gpu) {
+            kiln_status_free(failure);
+            *out_device = device;
+            return NULL;
+        }
+        kiln_device_close(device);
+        if (failure)
+            kiln_status_free(status);
+        else
+            failure = status;
+    }
+    return failure;
+}
+
+static kiln_status open_best(int threads, const kiln_observer *observer, kiln_device **out_device) {
+    kiln_status passed_over = NULL, status = NULL;
+    for (int i = 0; kiln_backends[i] && !*out_device && !status; i++) {
+        const kiln_backend *backend = kiln_backends[i];
+        if (strcmp(backend->name, "cpu") == 0) {
+            status = backend->open(&(kiln_device_options){0, threads}, out_device);
+        } else if (!backend->only_by_name && is_worth_asking(backend)) {
+            kiln_status failure = open_first_gpu(backend, threads, out_device);
+            if (passed_over)
+                kiln_status_free(failure);
+            else
+                passed_over = kiln_annotate(failure, "%s", backend->name);
+        }
+    }
+    if (*out_device && passed_over)
+        kiln_notice(observer, "using %s, because the GPU cannot be used through %s",
+                    (*out_device)->id, kiln_status_message(passed_over));
+    kiln_status_free(passed_over);
+    return status;
+}
+
+static kiln_status unknown_device(const char *name) {
+    return kiln_fail(KILN_BAD_ARGUMENT,
+                     "unknown device '%s'; choose auto, cpu, cuda[:N], opencl[:N] or reference",
+                     name);
+}
+
+kiln_status kiln_device_open(const char *name, int threads, const kiln_observer *observer,
+                             kiln_device **out_device) {
+    *out_device = NULL;
+    if (!name || strcasecmp(name, "auto") == 0)
+        return open_best(threads, observer, out_device);
+
+    size_t length = strcspn(name, ":");
+    kiln_device_options options = {.threads = threads};
+    if (name[length]) {
+        const char *digits = name + length + 1;
+        size_t digit_count = strspn(digits, "0123456789");
+        if (digit_count == 0 || digit_count > 6 || digits[digit_count])
+            return unknown_device(name);
+        options.index = (int)strtol(digits, NULL, 10);
+    }
+    for (int i = 0; kiln_backends[i]; i++) {
+        const kiln_backend *backend = kiln_backends[i];
+        if (strlen(backend->name) == length && strncasecmp(backend->name, name, length) == 0)
+            return kiln_annotate(backend->open(&options, out_device), "device %s", name);
+    }
+    return unknown_device(name);
+}
+
+void kiln_device_close(kiln_device *device) {
+    if (device)
+        device->backend->close(device);
+}
+
+const char *kiln_precision_name(kiln_precision precision) {
+    static const char *const names[] = {
+        [KILN_PRECISION_AUTO] = "auto",
+        [KILN_PRECISION_FP32] = "fp32",
+        [KILN_PRECISION_FP16] = "fp16",
+    };
+    return names[precision];
+}
