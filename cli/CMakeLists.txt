@@ -1,0 +1,6 @@
+add_executable(kiln_cli main.c arrays.c call.c commands.c options.c values.c)
+target_sources(kiln_cli PRIVATE devices.c inspect.c run.c time.c)
+target_include_directories(kiln_cli PRIVATE .)
+target_link_libraries(kiln_cli PRIVATE kiln_core)
+set_target_properties(kiln_cli PROPERTIES
+  OUTPUT_NAME kiln RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

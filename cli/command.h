@@ -2,7 +2,7 @@
 #ifndef KILN_CLI_COMMAND_H
 #define KILN_CLI_COMMAND_H
 
-#include "base/text.h"
+#include "base/json.h"
 #include "engine/engine.h"
 
 typedef struct kiln_call kiln_call;
@@ -92,6 +92,15 @@ struct kiln_call {
 /* Opens the operands MODEL [WEIGHTS], for a command that has no others. */
 kiln_status kiln_call_open_model(kiln_call *call, kiln_model **out_model);
 
+/* Adds to the shapes of the build options, as --shape does. */
+kiln_status kiln_call_add_shape(kiln_call *call, kiln_named_shape shape);
+
+/* Says on standard error that the weights are seeded, if the model has none. */
+void kiln_mention_seeded_weights(const kiln_model *model);
+
+/* Whether both paths lead to one plain file. */
+bool kiln_is_same_file(const char *a, const char *b);
+
 /* Takes `blob`, also on failure, and keeps it until the command ends. */
 kiln_status kiln_call_keep(kiln_call *call, kiln_blob *blob);
 
@@ -101,8 +110,16 @@ kiln_status kiln_call_print(const kiln_call *call, kiln_text *text);
 /* To a file, whole or not at all; to standard output for "-"; nowhere for NULL. */
 kiln_status kiln_call_write(const char *path, kiln_text *text);
 
+/* Takes both: prints the text, and writes the JSON if --json asks for it. */
+kiln_status kiln_call_report(const kiln_call *call, kiln_text *text, kiln_json *json);
+
 /* One line on standard error, made printable. */
 void kiln_say(const char *format, ...) KILN_PRINTF(1);
+
+/* Prints notices, and progress if standard error is a terminal. */
+kiln_observer kiln_console_observer(void);
+/* Wipes the progress line, for a command that writes to the terminal by itself. */
+void kiln_clear_progress(void);
 
 /* Whether standard output is a terminal, and NO_COLOR is not set. */
 bool kiln_wants_color(void);

@@ -13,7 +13,7 @@ typedef struct kiln_profile_options {
     const void *const *inputs; /* host memory; NULL for seeded values, uniform in [-1, 1] */
     int runs;                  /* latency samples; 0 for as many as fit the duration */
     double duration_ms;        /* for all the measuring; 0 for about a second */
-    int warmup_runs; /* 0 for as many as fill 0.2 s */
+    int warmup_runs;           /* 0 for as many as fill 0.2 s */
     bool skip_ceilings;        /* leave the ceilings zero and the bounds unknown */
     kiln_observer observer;
 } kiln_profile_options;

@@ -49,6 +49,13 @@ void kiln_json_shape(kiln_json *json, cJSON *parent, const char *key, const kiln
         kiln_json_number(json, dims, NULL, (double)shape->dims[i]);
 }
 
+void kiln_json_shapes(kiln_json *json, cJSON *parent, const char *key, const kiln_shape *shapes,
+                      int count) {
+    cJSON *list = kiln_json_array(json, parent, key);
+    for (int i = 0; i < count; i++)
+        kiln_json_shape(json, list, NULL, &shapes[i]);
+}
+
 void kiln_json_finish(kiln_json *json, kiln_text *out) {
     char *printed = json->failed ? NULL : cJSON_Print(json->root);
     if (printed) {

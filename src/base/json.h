@@ -22,6 +22,8 @@ void kiln_json_string(kiln_json *json, cJSON *parent, const char *key, const cha
 void kiln_json_number(kiln_json *json, cJSON *parent, const char *key, double value);
 void kiln_json_bool(kiln_json *json, cJSON *parent, const char *key, bool value);
 void kiln_json_shape(kiln_json *json, cJSON *parent, const char *key, const kiln_shape *shape);
+void kiln_json_shapes(kiln_json *json, cJSON *parent, const char *key, const kiln_shape *shapes,
+                      int count);
 
 /* Appends the document and a newline to `out`, and frees it. A failure is left in `out`. */
 void kiln_json_finish(kiln_json *json, kiln_text *out);

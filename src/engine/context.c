@@ -20,7 +20,7 @@ struct kiln_context {
     struct lane {
         kiln_session *session;
         bool is_busy; /* it has runs that nothing has waited for */
-    } *lanes;         /* by variant */
+    } * lanes;        /* by variant */
 
     run runs[KILN_MAX_REDONE_RUNS]; /* a ring */
     int64_t pending;                /* runs submitted since the last wait */
@@ -57,8 +57,8 @@ static kiln_status allocate(kiln_context *context) {
     const kiln_engine *engine = context->engine;
     kiln_arena *arena = &context->arena;
     int inputs = context->input_count, outputs = context->output_count;
-    const void **run_inputs = KILN_NEW(arena, const void *, KILN_MAX_REDONE_RUNS * inputs);
-    void **run_outputs = KILN_NEW(arena, void *, KILN_MAX_REDONE_RUNS * outputs);
+    const void **run_inputs = KILN_NEW(arena, const void *, KILN_MAX_REDONE_RUNS *inputs);
+    void **run_outputs = KILN_NEW(arena, void *, KILN_MAX_REDONE_RUNS *outputs);
     context->lanes = KILN_NEW(arena, struct lane, engine->variant_count);
     context->buffers = KILN_NEW(arena, kiln_blob *, inputs + outputs);
     context->buffer_addresses = KILN_NEW(arena, void *, inputs + outputs);

@@ -11,6 +11,7 @@
 typedef enum kiln_color {
     KILN_PLAIN,
     KILN_BOLD,
+    KILN_DIM,
     KILN_RED,
     KILN_GREEN,
     KILN_YELLOW,
@@ -29,6 +30,7 @@ typedef struct kiln_column {
 typedef struct kiln_cell {
     const char *text;
     kiln_color color;
+    const char *note; /* in a row's last cell */
 } kiln_cell;
 
 /* Starts as {.columns = columns}. Like kiln_text, it is checked once, at the end. */
@@ -44,6 +46,10 @@ typedef struct kiln_table {
 void kiln_table_cell(kiln_table *table, const char *format, ...) KILN_PRINTF(2);
 /* Colours the cell added last. */
 void kiln_table_color(kiln_table *table, kiln_color color);
+/* Puts a line of its own under the row that was just completed. */
+void kiln_table_note(kiln_table *table, const char *format, ...) KILN_PRINTF(2);
+/* Adds a cell that holds the text, which it takes. */
+void kiln_table_text(kiln_table *table, kiln_text *text);
 /* Appends the table to `out`, and frees it. A failure is left in `out`. */
 void kiln_table_finish(kiln_table *table, kiln_text *out);
 
@@ -51,10 +57,14 @@ void kiln_table_finish(kiln_table *table, kiln_text *out);
  * indented by `hanging` spaces. */
 void kiln_paragraph(kiln_text *out, int hanging, const char *format, ...) KILN_PRINTF(3);
 
-/* Three figures and a unit, for use inside one expression as kiln_shape_name is. */
+/* Appends the shapes, with commas between. */
+void kiln_text_shapes(kiln_text *out, const kiln_shape *shapes, int count);
+
+/* About three figures, for use inside one expression as kiln_shape_name is. */
 typedef struct kiln_quantity {
     char text[32];
 } kiln_quantity;
+kiln_quantity kiln_number_text(double value);                  /* "0.25", "12.3", "1234" */
 kiln_quantity kiln_duration_text(double ms);                   /* "145 us", "12.3 ms" */
 kiln_quantity kiln_count_text(double count, const char *unit); /* "7.72 GFLOP", "25.6 M" */
 

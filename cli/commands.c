@@ -1,0 +1,12 @@
+#include "commands.h"
+
+extern const kiln_command kiln_time_command, kiln_run_command, kiln_inspect_command,
+    kiln_devices_command;
+
+const kiln_command *const kiln_commands[] = {
+    &kiln_time_command, &kiln_run_command, &kiln_inspect_command, &kiln_devices_command, NULL,
+};
+
+const kiln_command *const kiln_ck_programs[] = {
+    NULL,
+};

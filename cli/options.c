@@ -1,0 +1,168 @@
+#include "options.h"
+
+#include "measure/table.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    OPTION_WIDTH = 22
+};
+
+/* An option of one command, and where its value goes. */
+typedef struct bound_option {
+    const kiln_option *option;
+    bool is_shared;
+    size_t offset;
+} bound_option;
+
+/* The command's own options, then the shared ones that it takes. False past the last. */
+static bool option_at(const kiln_command *command, int index, bound_option *out_option) {
+    for (size_t i = 0; i < KILN_COUNT_OF(command->groups); i++) {
+        const kiln_option_group *group = &command->groups[i];
+        for (const kiln_option *option = group->options; option && option->name; option++) {
+            *out_option = (bound_option){option, false, group->offset + option->offset};
+            if (index-- == 0)
+                return true;
+        }
+    }
+    for (const kiln_shared_option *shared = kiln_shared_options; shared->bit; shared++) {
+        *out_option = (bound_option){&shared->option, true, shared->option.offset};
+        if ((command->shared & shared->bit) && index-- == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_option(const char *argument) {
+    return argument[0] == '-' && argument[1] != '\0';
+}
+
+/* `length` is that of the argument's name, with its dashes. */
+static bool names_option(const char *argument, size_t length, const kiln_option *option) {
+    if (argument[1] != '-')
+        return length == 2 && argument[1] == option->letter;
+    return length == strlen(option->name) + 2 &&
+           strncmp(argument + 2, option->name, length - 2) == 0;
+}
+
+/* Parses the option at *position, and steps past its value if that is the next argument. */
+static kiln_status parse_option(kiln_call *call, int count, char **arguments, int *position) {
+    const char *argument = arguments[*position];
+    int length = (int)strcspn(argument, "=");
+    bound_option found;
+    for (int i = 0;; i++) {
+        if (!option_at(call->command, i, &found))
+            return kiln_fail(KILN_BAD_ARGUMENT, "%s has no option %.*s; --help lists them",
+                             call->command->name, length, argument);
+        if (names_option(argument, length, found.option))
+            break;
+    }
+    const kiln_option *option = found.option;
+    const char *value = argument[length] ? argument + length + 1 : NULL;
+    const char *next = *position + 1 < count ? arguments[*position + 1] : NULL;
+    if (!option->value && value)
+        return kiln_fail(KILN_BAD_ARGUMENT, "%.*s takes no value", length, argument);
+    if (option->value && !value) {
+        if (next && strncmp(next, "--", 2) != 0)
+            value = arguments[++*position];
+        else if (option->parse == kiln_option_result_file)
+            value = "-";
+        else
+            return kiln_fail(KILN_BAD_ARGUMENT, "%s needs a value: %s", argument, option->value);
+    }
+    char *fields = found.is_shared ? (char *)call : call->settings;
+    return kiln_annotate(option->parse(call, value, fields + found.offset), "%.*s", length,
+                         argument);
+}
+
+/* Before the work, so that a mistyped folder costs no long run. */
+static kiln_status check_folder(kiln_call *call, const char *path) {
+    char *copy = kiln_arena_strndup(&call->arena, path, strlen(path));
+    if (!copy)
+        return kiln_no_memory();
+    struct stat info;
+    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
+        return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: it is a folder", path);
+    if (stat(dirname(copy), &info) != 0)
+        return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: %s", path, strerror(errno));
+    return NULL;
+}
+
+static kiln_status check_result_files(kiln_call *call) {
+    for (int i = 0; i < call->result_files.count; i++) {
+        const char *path = call->result_files.items[i];
+        for (int k = 0; k < i; k++)
+            if (strcmp(path, call->result_files.items[k]) == 0 ||
+                kiln_is_same_file(path, call->result_files.items[k]))
+                return kiln_fail(KILN_BAD_ARGUMENT, "two results cannot both go to %s",
+                                 strcmp(path, "-") == 0 ? "standard output" : path);
+        if (strcmp(path, "-") == 0)
+            continue;
+        for (int k = 0; k < call->operands.count; k++)
+            if (kiln_is_same_file(path, call->operands.items[k]))
+                return kiln_fail(KILN_BAD_ARGUMENT, "%s is an input, and would be overwritten",
+                                 path);
+        KILN_TRY(check_folder(call, path));
+    }
+    return NULL;
+}
+
+kiln_status kiln_parse_arguments(kiln_call *call, int count, char **arguments) {
+    const kiln_command *command = call->command;
+    call->settings = command->defaults ? kiln_arena_copy(&call->arena, command->defaults, 1,
+                                                         command->settings_size)
+                                       : kiln_arena_alloc(&call->arena, 1, command->settings_size);
+    if (!call->settings)
+        return kiln_no_memory();
+    bool options_ended = false;
+    for (int i = 0; i < count; i++) {
+        if (options_ended || !is_option(arguments[i]))
+            KILN_TRY(KILN_APPEND(&call->arena, call->operands, arguments[i]));
+        else if (strcmp(arguments[i], "--") == 0)
+            options_ended = true;
+        else
+            KILN_TRY(parse_option(call, count, arguments, &i));
+    }
+    if (call->operands.count < command->min_operands)
+        return kiln_fail(KILN_BAD_ARGUMENT, "%s needs %s; --help says more", command->name,
+                         command->usage);
+    if (call->operands.count > command->max_operands)
+        return kiln_fail(KILN_BAD_ARGUMENT,
+                         "%s does not expect the argument '%s'; --help says more", command->name,
+                         call->operands.items[command->max_operands]);
+    return check_result_files(call);
+}
+
+void kiln_help_row(kiln_text *out, const char *name, int name_width, const char *description) {
+    kiln_paragraph(out, name_width + 4, "  %-*s  %s", name_width, name, description);
+}
+
+static void append_option_help(const kiln_option *option, kiln_text *out) {
+    kiln_text name = {0};
+    if (option->letter)
+        kiln_text_printf(&name, "-%c, ", option->letter);
+    kiln_text_printf(&name, "--%s", option->name);
+    if (option->value)
+        kiln_text_printf(&name, " %s", option->value);
+    if (name.failed)
+        out->failed = true;
+    else
+        kiln_help_row(out, name.data, OPTION_WIDTH, option->help);
+    kiln_text_free(&name);
+}
+
+void kiln_command_help(const kiln_command *command, const char *prefix, kiln_text *out) {
+    const char *usage = command->usage ? command->usage : "";
+    kiln_text_printf(out, "usage: %s %s %s%s[OPTIONS]\n\n%s.\n", prefix, command->name, usage,
+                     *usage ? " " : "", command->summary);
+    if (command->details)
+        kiln_text_printf(out, "\n%s\n", command->details);
+    kiln_text_printf(out, "\nOptions:\n");
+    bound_option found;
+    for (int i = 0; option_at(command, i, &found); i++)
+        append_option_help(found.option, out);
+    kiln_help_row(out, "-h, --help", OPTION_WIDTH, "show this help");
+}
