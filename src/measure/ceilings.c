@@ -2,13 +2,20 @@
  * give a network. Each starts small and grows until it is long enough to show a rate. */
 #include "measure/ceilings.h"
 
+#include "base/cache.h"
 #include "base/clock.h"
 #include "base/random.h"
 #include "engine/engine.h"
 #include "graph/builder.h"
 #include "measure/report.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#define SHELF "ceilings"
 
 enum {
     PROBE_MS = 30,
@@ -163,7 +170,20 @@ static kiln_status measure_ceilings(const probe *p, kiln_ceilings *out_ceilings)
 }
 
 static kiln_status find_ceilings(const probe *p, kiln_ceilings *out_ceilings) {
-    return measure_ceilings(p, out_ceilings);
+    char key[sizeof p->device->description + 64], name[17];
+    snprintf(key, sizeof key, "%s %s %s %s", kiln_version(), p->device->id,
+             kiln_precision_name(p->precision), p->device->description);
+    snprintf(name, sizeof name, "%016" PRIx64, (uint64_t)XXH3_64bits(key, strlen(key)));
+    kiln_blob *cached = kiln_cache_load(SHELF, name);
+    bool is_cached = cached && cached->size == sizeof *out_ceilings;
+    if (is_cached)
+        memcpy(out_ceilings, cached->data, sizeof *out_ceilings);
+    kiln_blob_release(cached);
+    if (is_cached)
+        return NULL;
+    KILN_TRY(measure_ceilings(p, out_ceilings));
+    kiln_cache_store(SHELF, name, out_ceilings, sizeof *out_ceilings);
+    return NULL;
 }
 
 static void set_bound(const kiln_ceilings *ceilings, kiln_step_profile *step) {
