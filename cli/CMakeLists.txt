@@ -1,4 +1,4 @@
-add_executable(kiln_cli EXCLUDE_FROM_ALL main.c arrays.c call.c commands.c options.c values.c)
+add_executable(kiln_cli main.c arrays.c call.c commands.c options.c values.c)
 target_sources(kiln_cli PRIVATE devices.c inspect.c run.c time.c)
 target_include_directories(kiln_cli PRIVATE .)
 target_link_libraries(kiln_cli PRIVATE kiln_core)

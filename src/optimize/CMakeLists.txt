@@ -1,0 +1,1 @@
+target_sources(kiln_core PRIVATE optimize.c)
