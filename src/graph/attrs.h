@@ -3,6 +3,8 @@
 #ifndef KILN_GRAPH_ATTRS_H
 #define KILN_GRAPH_ATTRS_H
 
+#include "graph/picture_attrs.h"
+
 #include <kiln/types.h>
 
 /* Inputs are in brackets where optional. Windows slide over the H and W of N, C, H, W. */
@@ -38,6 +40,8 @@ typedef enum kiln_op {
     KILN_OP_GATHER,           /* x, integer indices; a negative index counts from the end */
     KILN_OP_GATHER_ELEMENTS,  /* likewise, with indices of x's rank */
     KILN_OP_DETECTION_OUTPUT, /* SSD's locations, confidences, priors; the output is ragged */
+    KILN_OP_SAMPLE_PICTURE,   /* pixels, taps; see picture_attrs.h */
+    KILN_OP_SELECT_BOXES,     /* a detection head, anchors, a page; likewise */
     KILN_OP_COUNT
 } kiln_op;
 
@@ -254,6 +258,8 @@ typedef union kiln_attrs {
     int axis; /* CONCAT, GATHER, GATHER_ELEMENTS */
     kiln_pad_attrs pad;
     kiln_detection_output_attrs detection_output;
+    kiln_sample_attrs sample;
+    kiln_select_boxes_attrs select_boxes;
 } kiln_attrs;
 
 #endif

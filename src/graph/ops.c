@@ -32,6 +32,8 @@ static const kiln_op_info *const table[KILN_OP_COUNT] = {
     [KILN_OP_GATHER] = &kiln_gather_op,
     [KILN_OP_GATHER_ELEMENTS] = &kiln_gather_elements_op,
     [KILN_OP_DETECTION_OUTPUT] = &kiln_detection_output_op,
+    [KILN_OP_SAMPLE_PICTURE] = &kiln_sample_picture_op,
+    [KILN_OP_SELECT_BOXES] = &kiln_select_boxes_op,
 };
 
 const kiln_op_info *kiln_op_info_of(kiln_op op) {

@@ -11,6 +11,7 @@ typedef struct kiln_operands {
     const void *const *inputs;
     void *const *outputs;
     pthreadpool_t threads; /* may be NULL */
+    void *scratch; /* `scratch_bytes`, aligned to 8; if NULL, the kernel allocates its own */
 } kiln_operands;
 
 typedef struct kiln_op_info {
@@ -24,6 +25,8 @@ typedef struct kiln_op_info {
     int64_t (*flops)(const kiln_node *node);
     /* The operator's definition: plain loops that sum in double. Includes the activation. */
     kiln_status (*reference)(const kiln_node *node, const kiln_operands *operands);
+    /* The working memory of `reference`. NULL for none. */
+    size_t (*scratch_bytes)(const kiln_node *node);
 } kiln_op_info;
 
 const kiln_op_info *kiln_op_info_of(kiln_op op);
@@ -36,5 +39,14 @@ int64_t kiln_node_flops(const kiln_node *node);
 /* The definition of every activation. For KILN_ACT_PRELU, pass the slope as alpha. */
 double kiln_activate(kiln_activation activation, double x);
 const char *kiln_activation_name(kiln_activation_kind kind);
+
+/* The input cells that a RESIZE node mixes into one output cell, along H (axis 0) or W (1). */
+typedef struct kiln_resize_taps {
+    int count;
+    int64_t cell[4];
+    double weight[4];
+} kiln_resize_taps;
+
+kiln_resize_taps kiln_resize_taps_of(const kiln_node *node, int axis, int64_t index);
 
 #endif

@@ -100,7 +100,8 @@ static int64_t combine_integers(kiln_binary_kind kind, int64_t a, int64_t b) {
     return a <= b;
 }
 
-static void binary_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void binary_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                         int64_t end) {
     kiln_binary_kind kind = node->attrs.binary;
     kiln_dtype dtype = node->inputs[0]->dtype, result_dtype = node->outputs[0]->dtype;
     kiln_strides a_strides = kiln_broadcast_strides(&node->inputs[0]->shape);
@@ -144,7 +145,8 @@ static kiln_status where_infer(kiln_node *node) {
     return kiln_set_output(node, node->inputs[1]->dtype, shape);
 }
 
-static void where_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void where_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                        int64_t end) {
     kiln_strides strides[3];
     for (int slot = 0; slot < 3; slot++)
         strides[slot] = kiln_broadcast_strides(&node->inputs[slot]->shape);
@@ -177,7 +179,8 @@ static kiln_status cast_infer(kiln_node *node) {
     return kiln_set_output(node, node->attrs.cast, node->inputs[0]->shape);
 }
 
-static void cast_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void cast_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                       int64_t end) {
     kiln_dtype from = node->inputs[0]->dtype, to = node->outputs[0]->dtype;
     const void *x = operands->inputs[0];
     for (int64_t i = first; i < end; i++) {

@@ -46,7 +46,8 @@ static kiln_status finish_infer(kiln_node *node, kiln_shape shape) {
 /* Applies the epilogue to a sum, and stores it as element `index` of the output. */
 static void store_sum(const kiln_node *node, const kiln_operands *operands, int64_t filter,
                       int64_t index, double sum) {
-    const float *bias = operands->inputs[KILN_CONV_BIAS], *scale = operands->inputs[KILN_CONV_SCALE];
+    const float *bias = operands->inputs[KILN_CONV_BIAS],
+                *scale = operands->inputs[KILN_CONV_SCALE];
     const float *slope = operands->inputs[KILN_CONV_SLOPE];
     const float *residual = operands->inputs[KILN_CONV_RESIDUAL];
     double value = sum * (scale ? scale[filter] : 1) + (bias ? bias[filter] : 0);
@@ -165,7 +166,8 @@ static void sum_tile(const kiln_node *node, const kiln_operands *operands, conv_
     }
 }
 
-static void conv_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void conv_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                       int64_t end) {
     const int64_t *out = node->outputs[0]->shape.dims;
     kiln_shape tiling = conv_tiling(node);
     conv_tile tile;
@@ -254,7 +256,8 @@ static double deconv_sum(const kiln_node *node, const kiln_operands *operands, c
             int across = (int)(columns.reach - column * window->stride[1]);
             if (down % window->dilation[0] != 0 || across % window->dilation[1] != 0)
                 continue;
-            int64_t tap = down / window->dilation[0] * window->size[1] + across / window->dilation[1];
+            int64_t tap =
+                down / window->dilation[0] * window->size[1] + across / window->dilation[1];
             for (int64_t c = 0; c < channels; c++)
                 sum += (double)x[c * plane + row * in[3] + column] * weights[c * taps + tap];
         }
@@ -262,7 +265,8 @@ static double deconv_sum(const kiln_node *node, const kiln_operands *operands, c
     return sum;
 }
 
-static void deconv_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void deconv_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                         int64_t end) {
     KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end)
         store_sum(node, operands, at.index[1], at.position, deconv_sum(node, operands, at.index));
 }
@@ -289,9 +293,10 @@ static kiln_status local_infer(kiln_node *node) {
     KILN_TRY(kiln_slide_window(x, window, (int[]){0, 0}, &shape));
     KILN_REQUIRE(node->attrs.conv.groups == 1, "an unshared convolution has one group");
     shape.dims[1] = weights->shape.rank == 6 ? kiln_max(weights->shape.dims[2], 1) : 1;
-    KILN_TRY(kiln_require_parameter(weights, "weights",
-                                    KILN_SHAPE(shape.dims[2], shape.dims[3], shape.dims[1],
-                                               x->shape.dims[1], window->size[0], window->size[1])));
+    KILN_TRY(
+        kiln_require_parameter(weights, "weights",
+                               KILN_SHAPE(shape.dims[2], shape.dims[3], shape.dims[1],
+                                          x->shape.dims[1], window->size[0], window->size[1])));
     return kiln_set_output(node, KILN_FLOAT32, shape);
 }
 
@@ -319,7 +324,8 @@ static double local_sum(const kiln_node *node, const kiln_operands *operands, co
     return sum;
 }
 
-static void local_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void local_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                        int64_t end) {
     float *y = operands->outputs[0];
     KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end)
         y[at.position] = (float)local_sum(node, operands, at.index);

@@ -60,16 +60,45 @@ typedef struct detection {
     float box[4];
 } detection;
 
-static int by_score(const void *left, const void *right) {
-    const detection *a = left, *b = right;
+/* Whether a comes before b. */
+typedef bool ordering(const detection *a, const detection *b);
+
+static bool by_score(const detection *a, const detection *b) {
     if (a->score != b->score)
-        return a->score > b->score ? -1 : 1;
-    return a->label != b->label ? a->label - b->label : a->prior - b->prior;
+        return a->score > b->score;
+    return a->label != b->label ? a->label < b->label : a->prior < b->prior;
 }
 
-static int by_label(const void *left, const void *right) {
-    const detection *a = left, *b = right;
-    return a->label != b->label ? a->label - b->label : by_score(left, right);
+static bool by_label(const detection *a, const detection *b) {
+    return a->label != b->label ? a->label < b->label : by_score(a, b);
+}
+
+/* Puts `item` at `place` in a heap whose root comes last in the order, and lets it sink. */
+static void sink(detection *heap, int64_t count, int64_t place, detection item, ordering *before) {
+    for (int64_t child; (child = 2 * place + 1) < count; place = child) {
+        child += child + 1 < count && before(&heap[child], &heap[child + 1]);
+        if (!before(&item, &heap[child]))
+            break;
+        heap[place] = heap[child];
+    }
+    heap[place] = item;
+}
+
+/* Leaves the first `limit` of the order at the list's start, sorted, and returns their count.
+ * Unlike qsort, it allocates nothing. */
+static int64_t keep_first(detection *list, int64_t count, int limit, ordering *before) {
+    int64_t kept = at_most(count, limit);
+    for (int64_t i = kept / 2 - 1; i >= 0; i--)
+        sink(list, kept, i, list[i], before);
+    for (int64_t i = kept; kept > 0 && i < count; i++)
+        if (before(&list[i], &list[0]))
+            sink(list, kept, 0, list[i], before);
+    for (int64_t last = kept - 1; last > 0; last--) {
+        detection displaced = list[last];
+        list[last] = list[0];
+        sink(list, last, 0, displaced, before);
+    }
+    return kept;
 }
 
 static void decode(const kiln_node *node, const kiln_operands *operands, int64_t image,
@@ -119,12 +148,12 @@ static int64_t detect_class(const kiln_node *node, const kiln_operands *operands
                             int label, detection *list) {
     const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
     int64_t priors = prior_count(node), count = 0, kept = 0;
-    const float *scores = (const float *)operands->inputs[1] + image * priors * ssd->classes + label;
+    const float *scores =
+        (const float *)operands->inputs[1] + image * priors * ssd->classes + label;
     for (int64_t prior = 0; prior < priors; prior++)
         if (scores[prior * ssd->classes] > ssd->score_threshold)
             list[count++] = (detection){scores[prior * ssd->classes], label, (int)prior};
-    qsort(list, count, sizeof *list, by_score);
-    count = at_most(count, ssd->top_k);
+    count = keep_first(list, count, ssd->top_k, by_score);
 
     float threshold = ssd->nms_threshold;
     for (int64_t i = 0; i < count && kept < at_most(count, ssd->keep_top_k); i++) {
@@ -146,17 +175,20 @@ static int64_t detect_image(const kiln_node *node, const kiln_operands *operands
     for (int label = 0; label < ssd->classes; label++)
         if (label != ssd->background)
             count += detect_class(node, operands, image, label, list + count);
-    qsort(list, count, sizeof *list, by_score);
-    count = at_most(count, ssd->keep_top_k);
-    qsort(list, count, sizeof *list, by_label);
-    return count;
+    count = keep_first(list, count, ssd->keep_top_k, by_score);
+    return keep_first(list, count, -1, by_label);
+}
+
+/* What every class keeps, and the candidates of one. */
+static size_t detection_scratch_bytes(const kiln_node *node) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t per_class = at_most(at_most(prior_count(node), ssd->top_k), ssd->keep_top_k);
+    return (per_class * ssd->classes + prior_count(node)) * sizeof(detection);
 }
 
 static kiln_status detection_reference(const kiln_node *node, const kiln_operands *operands) {
-    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
-    int64_t priors = prior_count(node), images = node->inputs[0]->shape.dims[0];
-    int64_t per_class = at_most(at_most(priors, ssd->top_k), ssd->keep_top_k);
-    detection *list = malloc((per_class * ssd->classes + priors) * sizeof *list);
+    int64_t images = node->inputs[0]->shape.dims[0];
+    detection *list = operands->scratch ? operands->scratch : malloc(detection_scratch_bytes(node));
     if (!list)
         return kiln_no_memory();
     float *rows = operands->outputs[0], *row = rows;
@@ -172,7 +204,8 @@ static kiln_status detection_reference(const kiln_node *node, const kiln_operand
                 row[3 + k] = list[i].box[k];
         }
     }
-    free(list);
+    if (!operands->scratch)
+        free(list);
     /* With nothing in the whole batch, SSD gives each image a row that holds only its index. */
     for (int64_t image = 0; row == rows && image < images; image++)
         rows[image * ROW_LENGTH] = (float)image;
@@ -187,4 +220,5 @@ const kiln_op_info kiln_detection_output_op = {
     .infer = detection_infer,
     .flops = detection_flops,
     .reference = detection_reference,
+    .scratch_bytes = detection_scratch_bytes,
 };

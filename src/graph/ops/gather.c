@@ -42,7 +42,8 @@ static kiln_status gather_infer(kiln_node *node) {
     return kiln_set_output(node, node->inputs[0]->dtype, shape);
 }
 
-static void gather_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void gather_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                         int64_t end) {
     const kiln_shape *x = &node->inputs[0]->shape;
     int axis = node->attrs.axis;
     int64_t inner = kiln_shape_span(x, axis + 1, x->rank);
@@ -80,7 +81,8 @@ static kiln_status gather_elements_infer(kiln_node *node) {
     return kiln_set_output(node, x->dtype, indices->shape);
 }
 
-static void gather_elements_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void gather_elements_range(const kiln_node *node, const kiln_operands *operands,
+                                  int64_t first, int64_t end) {
     int axis = node->attrs.axis;
     kiln_strides strides = kiln_broadcast_strides(&node->inputs[0]->shape);
     size_t size = kiln_dtype_size(node->inputs[0]->dtype);

@@ -35,7 +35,7 @@ static inline void kiln_cursor_advance(kiln_cursor *cursor) {
 }
 
 /* Visits positions first to end - 1 of a shape. */
-#define KILN_FOR_EACH(cursor, shape, first, end)                                      \
+#define KILN_FOR_EACH(cursor, shape, first, end)                                       \
     for (kiln_cursor cursor = kiln_cursor_at(shape, first); (cursor).position < (end); \
          kiln_cursor_advance(&(cursor)))
 

@@ -18,10 +18,9 @@ static kiln_status matmul_infer(kiln_node *node) {
     KILN_TRY(kiln_require_type(a, KILN_FLOAT32));
     KILN_TRY(kiln_require_type(b, KILN_FLOAT32));
     int rank = a->shape.rank;
-    KILN_REQUIRE(rank >= 2 && b->shape.rank == rank &&
-                     a->shape.dims[rank - 1] == b->shape.dims[rank - 2],
-                 "matrices of shapes %s and %s cannot be multiplied", KILN_SHAPE_OF(a),
-                 KILN_SHAPE_OF(b));
+    KILN_REQUIRE(
+        rank >= 2 && b->shape.rank == rank && a->shape.dims[rank - 1] == b->shape.dims[rank - 2],
+        "matrices of shapes %s and %s cannot be multiplied", KILN_SHAPE_OF(a), KILN_SHAPE_OF(b));
     kiln_shape shape = batch_of(a), other = batch_of(b);
     KILN_TRY(kiln_broadcast_shape(&shape, &other));
     shape.rank = rank;
@@ -48,7 +47,8 @@ static void multiply_row(const float *a, const float *b, int64_t depth, int64_t 
 }
 
 /* The items are the output's rows. */
-static void matmul_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void matmul_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                         int64_t end) {
     kiln_shape rows = node->outputs[0]->shape;
     int last = --rows.rank;
     int64_t depth = node->inputs[0]->shape.dims[last], columns = rows.dims[last];
@@ -58,13 +58,15 @@ static void matmul_range(const kiln_node *node, const kiln_operands *operands, i
     const float *a = operands->inputs[0], *b = operands->inputs[1];
     float *y = operands->outputs[0];
     KILN_FOR_EACH (at, &rows, first, end)
-        multiply_row(a + kiln_cursor_offset(&at, &a_strides), b + kiln_cursor_offset(&at, &b_strides),
-                     depth, columns, y + at.position * columns);
+        multiply_row(a + kiln_cursor_offset(&at, &a_strides),
+                     b + kiln_cursor_offset(&at, &b_strides), depth, columns,
+                     y + at.position * columns);
 }
 
 static kiln_status matmul_reference(const kiln_node *node, const kiln_operands *operands) {
     const kiln_shape *shape = &node->outputs[0]->shape;
-    return kiln_run_ranges(node, operands, kiln_shape_span(shape, 0, shape->rank - 1), matmul_range);
+    return kiln_run_ranges(node, operands, kiln_shape_span(shape, 0, shape->rank - 1),
+                           matmul_range);
 }
 
 const kiln_op_info kiln_matmul_op = {

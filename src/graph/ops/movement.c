@@ -28,7 +28,8 @@ static kiln_status reshape_infer(kiln_node *node) {
     const kiln_shape *shape = &node->attrs.shape;
     KILN_TRY(kiln_shape_check(shape));
     KILN_REQUIRE(kiln_shape_elements(shape) == kiln_shape_elements(&x->shape),
-                 "shape %s cannot be reshaped to %s", KILN_SHAPE_OF(x), kiln_shape_name(shape).text);
+                 "shape %s cannot be reshaped to %s", KILN_SHAPE_OF(x),
+                 kiln_shape_name(shape).text);
     return kiln_set_output(node, x->dtype, *shape);
 }
 
@@ -64,7 +65,8 @@ static kiln_status transpose_infer(kiln_node *node) {
     return kiln_set_output(node, x->dtype, shape);
 }
 
-static void transpose_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void transpose_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                            int64_t end) {
     kiln_strides source = kiln_broadcast_strides(&node->inputs[0]->shape), strides = {0};
     for (int i = 0; i < node->inputs[0]->shape.rank; i++)
         strides.along[i] = source.along[node->attrs.order[i]];
@@ -107,7 +109,8 @@ static kiln_status slice_infer(kiln_node *node) {
     return kiln_set_output(node, x->dtype, slice->shape);
 }
 
-static void slice_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void slice_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                        int64_t end) {
     const kiln_slice_attrs *slice = &node->attrs.slice;
     kiln_strides strides = kiln_broadcast_strides(&node->inputs[0]->shape);
     int64_t offset = 0;
@@ -207,7 +210,8 @@ static int64_t padded_index(const kiln_pad_attrs *pad, int64_t index, int64_t si
     return phase < size ? phase : period - phase;
 }
 
-static void pad_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void pad_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                      int64_t end) {
     const kiln_pad_attrs *pad = &node->attrs.pad;
     const kiln_tensor *x = node->inputs[0];
     KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {
@@ -249,7 +253,8 @@ static kiln_status tile_infer(kiln_node *node) {
     return kiln_set_output(node, x->dtype, *shape);
 }
 
-static void tile_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void tile_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                       int64_t end) {
     const kiln_tensor *x = node->inputs[0];
     size_t size = kiln_dtype_size(x->dtype);
     KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {

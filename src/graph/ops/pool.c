@@ -73,7 +73,8 @@ static int64_t padded_count(const kiln_node *node, const int64_t *at) {
     return count;
 }
 
-static void pool_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void pool_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                       int64_t end) {
     float *y = operands->outputs[0];
     KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {
         summary window = summarize(node, operands->inputs[0], at.index);
@@ -100,7 +101,8 @@ const kiln_op_info kiln_pool_op = {
     .reference = pool_reference,
 };
 
-static void pool_index_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void pool_index_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                             int64_t end) {
     int32_t *places = operands->outputs[0];
     KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end)
         places[at.position] = summarize(node, operands->inputs[0], at.index).place;
@@ -131,12 +133,14 @@ static kiln_status unpool_infer(kiln_node *node) {
     KILN_TRY(kiln_shape_check(shape));
     KILN_REQUIRE(shape->rank == 4 && shape->dims[0] == x->shape.dims[0] &&
                      shape->dims[1] == x->shape.dims[1] && kiln_shape_elements(shape) > 0,
-                 "shape %s cannot be unpooled to %s", KILN_SHAPE_OF(x), kiln_shape_name(shape).text);
+                 "shape %s cannot be unpooled to %s", KILN_SHAPE_OF(x),
+                 kiln_shape_name(shape).text);
     return kiln_set_output(node, KILN_FLOAT32, *shape);
 }
 
 /* The items are planes. A place outside the plane is ignored. */
-static void unpool_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void unpool_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                         int64_t end) {
     int64_t in_size = kiln_shape_span(&node->inputs[0]->shape, 2, 4);
     int64_t out_size = kiln_shape_span(&node->outputs[0]->shape, 2, 4);
     const float *x = operands->inputs[0];

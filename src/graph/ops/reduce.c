@@ -79,7 +79,8 @@ static kiln_status reduce_infer(kiln_node *node) {
     return kiln_set_output(node, x->dtype, group_by(&x->shape, node->attrs.reduce.axes).groups);
 }
 
-static void reduce_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void reduce_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                         int64_t end) {
     kiln_reduce_kind kind = node->attrs.reduce.kind;
     kiln_dtype dtype = node->inputs[0]->dtype;
     grouping split = group_by(&node->inputs[0]->shape, node->attrs.reduce.axes);
@@ -119,7 +120,8 @@ static int64_t normalize_flops(const kiln_node *node) {
     return kiln_flops_each(node->outputs[0], 5);
 }
 
-static void softmax_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void softmax_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                          int64_t end) {
     const kiln_softmax_attrs *softmax = &node->attrs.softmax;
     grouping split = group_by(&node->inputs[0]->shape, 1U << softmax->axis);
     int64_t stride = split.strides.along[softmax->axis];
@@ -153,7 +155,8 @@ const kiln_op_info kiln_softmax_op = {
 
 static kiln_status normalize_infer(kiln_node *node) {
     const kiln_tensor *x = node->inputs[0];
-    KILN_REQUIRE((unsigned)node->attrs.normalize.kind <= KILN_NORMALIZE_L2, "unknown normalisation");
+    KILN_REQUIRE((unsigned)node->attrs.normalize.kind <= KILN_NORMALIZE_L2,
+                 "unknown normalisation");
     KILN_TRY(require_axes(x, node->attrs.normalize.axes));
     for (int slot = 1; slot < 3; slot++) {
         const kiln_tensor *factor = node->inputs[slot];
@@ -169,7 +172,8 @@ static kiln_status normalize_infer(kiln_node *node) {
     return kiln_infer_float_map(node);
 }
 
-static void normalize_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void normalize_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                            int64_t end) {
     const kiln_normalize_attrs *normalize = &node->attrs.normalize;
     bool is_standard = normalize->kind == KILN_NORMALIZE_STANDARD;
     grouping split = group_by(&node->inputs[0]->shape, normalize->axes);
@@ -177,7 +181,8 @@ static void normalize_range(const kiln_node *node, const kiln_operands *operands
     for (int slot = 1; slot < 3; slot++)
         if (node->inputs[slot])
             strides[slot] = kiln_broadcast_strides(&node->inputs[slot]->shape);
-    const float *x = operands->inputs[0], *scale = operands->inputs[1], *shift = operands->inputs[2];
+    const float *x = operands->inputs[0], *scale = operands->inputs[1],
+                *shift = operands->inputs[2];
     float *y = operands->outputs[0];
 
     KILN_FOR_EACH (group, &split.groups, first, end) {
@@ -229,7 +234,8 @@ static int64_t lrn_flops(const kiln_node *node) {
     return kiln_flops_each(node->outputs[0], 2 * window + 3);
 }
 
-static void lrn_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void lrn_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                      int64_t end) {
     const kiln_lrn_attrs *lrn = &node->attrs.lrn;
     const kiln_shape *shape = &node->outputs[0]->shape;
     int64_t plane = kiln_shape_span(shape, 2, 4);

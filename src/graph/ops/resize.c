@@ -2,7 +2,6 @@
 #include "graph/ops/loops.h"
 #include "graph/ops/rules.h"
 
-
 /* Keeps i * step + origin inside an int64_t. */
 #define MAX_NUMERATOR (INT64_C(1) << 60)
 
@@ -41,19 +40,13 @@ static double cubic_weight(double a, double distance) {
     return a * (((distance - 5) * distance + 8) * distance - 4);
 }
 
-typedef struct taps {
-    int count;
-    int64_t cell[4];
-    double weight[4];
-} taps;
-
-static taps taps_of(const kiln_node *node, int axis, int64_t index) {
+kiln_resize_taps kiln_resize_taps_of(const kiln_node *node, int axis, int64_t index) {
     const kiln_resize_attrs *resize = &node->attrs.resize;
     int64_t numerator = index * resize->step[axis] + resize->origin[axis];
     int64_t denominator = resize->denominator[axis];
     int64_t whole = kiln_floor_div(numerator, denominator);
     double fraction = (double)(numerator - whole * denominator) / (double)denominator;
-    taps result = {.count = tap_count(resize), .weight = {1}};
+    kiln_resize_taps result = {.count = tap_count(resize), .weight = {1}};
     for (int i = 0; i < result.count; i++) {
         int offset = resize->kind == KILN_RESIZE_CUBIC ? i - 1 : i;
         double distance = fabs(offset - fraction);
@@ -66,13 +59,15 @@ static taps taps_of(const kiln_node *node, int axis, int64_t index) {
     return result;
 }
 
-static void resize_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void resize_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                         int64_t end) {
     const int64_t *in = node->inputs[0]->shape.dims;
     const float *x = operands->inputs[0];
     float *y = operands->outputs[0];
     KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {
         const float *plane = x + (at.index[0] * in[1] + at.index[1]) * in[2] * in[3];
-        taps rows = taps_of(node, 0, at.index[2]), columns = taps_of(node, 1, at.index[3]);
+        kiln_resize_taps rows = kiln_resize_taps_of(node, 0, at.index[2]);
+        kiln_resize_taps columns = kiln_resize_taps_of(node, 1, at.index[3]);
         double sum = 0;
         for (int i = 0; i < rows.count; i++)
             for (int j = 0; j < columns.count; j++)

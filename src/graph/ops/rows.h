@@ -12,6 +12,7 @@ extern const kiln_op_info kiln_gather_op, kiln_gather_elements_op;
 extern const kiln_op_info kiln_matmul_op;
 extern const kiln_op_info kiln_copy_op, kiln_reshape_op, kiln_transpose_op, kiln_slice_op,
     kiln_concat_op, kiln_pad_op, kiln_tile_op;
+extern const kiln_op_info kiln_sample_picture_op, kiln_select_boxes_op;
 extern const kiln_op_info kiln_pool_op, kiln_pool_index_op, kiln_unpool_op;
 extern const kiln_op_info kiln_reduce_op, kiln_softmax_op, kiln_normalize_op, kiln_lrn_op;
 extern const kiln_op_info kiln_resize_op;

@@ -109,7 +109,8 @@ kiln_status kiln_infer_float_map(kiln_node *node) {
 
 int64_t kiln_flops_each(const kiln_tensor *tensor, int64_t operations) {
     int64_t total;
-    bool overflows = __builtin_mul_overflow(kiln_shape_elements(&tensor->shape), operations, &total);
+    bool overflows =
+        __builtin_mul_overflow(kiln_shape_elements(&tensor->shape), operations, &total);
     return overflows ? INT64_MAX : total;
 }
 

@@ -71,7 +71,8 @@ static void rank_line(const line *l, int64_t length) {
 }
 
 /* The items are lines. */
-static void top_k_range(const kiln_node *node, const kiln_operands *operands, int64_t first, int64_t end) {
+static void top_k_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                        int64_t end) {
     const kiln_top_k_attrs *top = &node->attrs.top_k;
     const kiln_tensor *x = node->inputs[0];
     int64_t length = x->shape.dims[top->axis];
