@@ -27,18 +27,6 @@ FUNCTION int warp_index() {
     return __shfl_sync(~0u, threadIdx.x / 32, 0);
 }
 
-FUNCTION uint pack_halves(float low, float high) {
-    uint pair;
-#if __CUDA_ARCH__ >= 800
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
-#else
-    asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
-        : "=r"(pair)
-        : "f"(low), "f"(high));
-#endif
-    return pair;
-}
-
 template <int V> FUNCTION float half_at(const Halves<V> &halves, int i) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(ushort(halves.at[i / 2] >> i % 2 * 16)));
