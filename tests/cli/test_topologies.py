@@ -47,13 +47,18 @@ def caffe_blob_shapes(prototxt, report):
 
 
 @each_topology
-def test_shapes_and_parameters(kiln, case):
+def test_shapes_and_parameters(kiln, case, tmp_path):
     record = recorded(case)
-    report = kiln.json("inspect", *case.files, *shape_option(record))
+    # The records are stock Caffe's, which has no `ceil_mode` and rounded up whatever it said. kiln
+    # obeys that field, as the fork that DenseNet was trained on does.
+    definition = re.sub(r"ceil_mode: *false", "", case.path("model").read_text())
+    model = tmp_path / case.path("model").name
+    model.write_text(definition)
+    report = kiln.json("inspect", model, *shape_option(record))
     assert report["parameters"] == record["parameters"]
 
     if case["format"] == "caffe":
-        actual = caffe_blob_shapes(case.path("model").read_text(), report)
+        actual = caffe_blob_shapes(definition, report)
         expected = {k: v for k, v in record["blobs"].items() if k not in TRAINING_BLOBS}
     else:
         actual = {layer["name"]: layer["shape"] for layer in report["layers"]}
