@@ -1,0 +1,1 @@
+kiln_add_test(gpu_kernels kernels.c rig.c)
