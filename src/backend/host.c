@@ -30,6 +30,7 @@ kiln_status kiln_host_open(const kiln_backend *backend, const kiln_device_option
     device->base.backend = backend;
     snprintf(device->base.id, sizeof device->base.id, "%s", backend->name);
     device->threads = threads;
+    device->is_crowded = threads > available;
     device->pool_count = pool_count;
     pthread_mutex_init(&device->lock, NULL);
     kiln_status status = kiln_thread_pool_start(&device->pools[0], threads);
@@ -197,8 +198,14 @@ kiln_status kiln_host_read_tensor(kiln_session *session, const kiln_tensor *tens
     return NULL;
 }
 
+/* The scratch starts with the inputs' addresses, and the kernel has the rest. */
+static size_t address_bytes(const kiln_node *node) {
+    return kiln_round_up(node->input_count * sizeof(void *), _Alignof(max_align_t));
+}
+
 size_t kiln_host_reference_scratch(const kiln_node *node) {
-    return node->input_count * sizeof(void *);
+    const kiln_op_info *info = kiln_op_info_of(node->op);
+    return address_bytes(node) + (info->scratch_bytes ? info->scratch_bytes(node) : 0);
 }
 
 kiln_status kiln_host_run_reference(const kiln_host_session *session, const kiln_node *node,
@@ -212,5 +219,6 @@ kiln_status kiln_host_run_reference(const kiln_host_session *session, const kiln
     }
     for (int i = 0; i < node->output_count; i++)
         outputs[i] = kiln_host_address(session, kiln_plan_view(plan, node->outputs[i]));
-    return kiln_op_info_of(node->op)->reference(node, &(kiln_operands){inputs, outputs, threads});
+    kiln_operands operands = {inputs, outputs, threads, (char *)scratch + address_bytes(node)};
+    return kiln_op_info_of(node->op)->reference(node, &operands);
 }

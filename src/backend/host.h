@@ -15,6 +15,7 @@ extern const kiln_backend kiln_cpu_backend, kiln_reference_backend;
 typedef struct kiln_host_device {
     kiln_device base;
     int threads;
+    bool is_crowded;      /* it has more threads than processors */
     pthread_mutex_t lock; /* guards next_pool, and the starting of a pool */
     int next_pool, pool_count;
     kiln_thread_pool pools[]; /* the first starts with the device, and also serves compiling */
@@ -47,7 +48,7 @@ static inline void *kiln_host_address(const kiln_host_session *session, const ki
 kiln_status kiln_host_open(const kiln_backend *backend, const kiln_device_options *options,
                            kiln_device **out_device);
 
-/* Room for a node's operand pointers, in bytes, for kiln_host_run_reference. */
+/* The bytes of scratch that kiln_host_run_reference needs. */
 size_t kiln_host_reference_scratch(const kiln_node *node);
 
 /* Runs the operator's reference kernel. Every operand's view must be dense. */
@@ -55,10 +56,10 @@ kiln_status kiln_host_run_reference(const kiln_host_session *session, const kiln
                                     pthreadpool_t threads, void *scratch);
 
 kiln_status kiln_host_count_devices(int *out_count);
-void kiln_host_close(kiln_device *device);
+void kiln_host_close(kiln_device *base);
 kiln_status kiln_host_create_session(const kiln_program *program, kiln_session **out_session);
-void kiln_host_destroy_session(kiln_session *session);
-kiln_status kiln_host_submit(kiln_session *session, const kiln_bindings *bindings);
+void kiln_host_destroy_session(kiln_session *base);
+kiln_status kiln_host_submit(kiln_session *base, const kiln_bindings *bindings);
 kiln_status kiln_host_wait(kiln_session *session, int *out_overflow_step);
 kiln_status kiln_host_write_input(kiln_session *session, int port, const void *values);
 kiln_status kiln_host_time_runs(kiln_session *session, int count, double *out_ms);

@@ -1,83 +1,60 @@
-/* The CPU device. Every operator runs on its reference kernel, on the optimised graph. */
-#include "backend/host.h"
-#include "base/clock.h"
-#include "graph/ops.h"
+/* The CPU device: plans channels-last, lowers nodes to phases, and packs the weights. */
+#include "backend/cpu/program.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 static kiln_status open_device(const kiln_device_options *options, kiln_device **out_device) {
+    *out_device = NULL;
+    kiln_cpu_machine machine;
+    KILN_TRY(kiln_cpu_detect(&machine));
     KILN_TRY(kiln_host_open(&kiln_cpu_backend, options, out_device));
-    snprintf((*out_device)->description, sizeof(*out_device)->description,
-             "plain C");
+    kiln_host_device *device = (kiln_host_device *)*out_device;
+    snprintf(device->base.description, sizeof device->base.description, "%s, %s, %d thread%s",
+             machine.processor, machine.kernels->name, device->threads,
+             device->threads == 1 ? "" : "s");
     return NULL;
 }
 
-static kiln_status run(kiln_host_session *session, int first, int end, double *out_ends) {
-    const kiln_plan *plan = session->base.program->plan;
-    pthreadpool_t threads = kiln_thread_pool_handle(session->pool);
-    for (int i = first; i < end; i++) {
-        const kiln_node *node = plan->steps.items[i]->nodes.items[0];
-        KILN_TRY(kiln_host_run_reference(session, node, threads, session->scratch));
-        if (out_ends)
-            out_ends[i] = kiln_now_ms();
-    }
-    return NULL;
-}
-
-static kiln_layout demand_dense(const void *user, const kiln_node *node, int slot) {
-    (void)user, (void)node, (void)slot;
-    return KILN_LAYOUT_DENSE;
-}
-
-static kiln_status add_steps(kiln_host_program *program) {
-    kiln_plan *plan = program->base.plan;
-    for (int i = 0; i < plan->graph->nodes.count; i++) {
-        const kiln_node *node = plan->graph->nodes.items[i];
-        if (kiln_plan_is_view(plan, node))
-            continue;
-        kiln_step *step;
-        KILN_TRY(kiln_plan_add_step(plan, &node, 1, &step));
-        snprintf(step->kernel, sizeof step->kernel, "%s", kiln_op_info_of(node->op)->name);
-        step->precision = KILN_PRECISION_FP32;
-        program->scratch_bytes =
-            kiln_max(program->scratch_bytes, kiln_host_reference_scratch(node));
-    }
-    for (int i = 0; i < plan->graph->tensors.count; i++) {
-        const kiln_blob *values = plan->graph->tensors.items[i]->values;
-        program->base.weight_bytes += values ? values->size : 0;
-    }
-    return kiln_plan_assign_memory(plan);
-}
-
-static void destroy_program(kiln_program *program) {
-    if (program)
-        kiln_plan_destroy(program->plan);
+static void destroy_program(kiln_program *base) {
+    kiln_cpu_program *program = (kiln_cpu_program *)base;
+    if (!program)
+        return;
+    kiln_blob_release(program->weights);
+    kiln_plan_destroy(base->plan);
     free(program);
+}
+
+static kiln_status build(kiln_cpu_program *program, kiln_graph *graph,
+                         const kiln_observer *observer) {
+    static const kiln_layout_rules rules = {
+        .float_type = KILN_FLOAT32, .channel_alignment = 1, .demand = kiln_cpu_demand};
+    KILN_TRY(kiln_plan_create(graph, &rules, &program->host.base.plan));
+    KILN_TRY(kiln_cpu_detect(&program->machine));
+    KILN_TRY(kiln_cpu_lower(program));
+    KILN_TRY(kiln_plan_assign_memory(program->host.base.plan));
+    program->host.scratch_bytes = kiln_cpu_scratch_bytes(program);
+    return kiln_cpu_pack(program, observer);
 }
 
 static kiln_status compile(kiln_device *device, kiln_graph *graph,
                            const kiln_compile_options *options, kiln_program **out_program) {
-    static const kiln_layout_rules rules = {.float_type = KILN_FLOAT32,
-                                            .channel_alignment = 1,
-                                            .without_views = true,
-                                            .demand = demand_dense};
-    (void)options;
     *out_program = NULL;
-    kiln_host_program *program = calloc(1, sizeof *program);
+    kiln_cpu_program *program = malloc(sizeof *program);
     if (!program) {
         kiln_graph_destroy(graph);
         return kiln_no_memory();
     }
-    program->base = (kiln_program){.device = device, .precision = KILN_PRECISION_FP32};
-    program->run = run;
-    kiln_status status = kiln_plan_create(graph, &rules, &program->base.plan);
-    if (!status)
-        status = add_steps(program);
+    *program = (kiln_cpu_program){
+        .host = {.base = {.device = device, .precision = KILN_PRECISION_FP32}, .run = kiln_cpu_run},
+        .threads = ((const kiln_host_device *)device)->threads,
+        .without_winograd = options->without_winograd,
+    };
+    kiln_status status = build(program, graph, options->observer);
     if (status)
-        destroy_program(&program->base);
+        destroy_program(&program->host.base);
     else
-        *out_program = &program->base;
+        *out_program = &program->host.base;
     return status;
 }
 

@@ -1,0 +1,166 @@
+/* Runs several stages together, so that the tensors between them never leave the cache.
+ *
+ * A task is a band of rows of the last stage's output. Each earlier stage keeps a few rows of its
+ * output in the worker's scratch. A worker mostly takes one band after the other, and then keeps
+ * the rows that the two have in common instead of computing them again. */
+#include "backend/cpu/stage.h"
+
+#include <string.h>
+
+typedef struct chain_job {
+    const kiln_cpu_stage *stages[KILN_CPU_MAX_CHAIN];
+    int count, band_rows, bands; /* bands per image */
+    /* In the scratch: the ranges held, each earlier stage's rows, then the stages' own scratch. */
+    int64_t offsets[KILN_CPU_MAX_CHAIN];
+} chain_job;
+
+typedef struct row_range {
+    int first, end;
+} row_range;
+
+static int64_t row_floats(const kiln_cpu_stage *stage) {
+    return (int64_t)stage->out.width * stage->out.channels;
+}
+
+static int64_t rows_read(const kiln_cpu_stage *stage, int64_t out_rows) {
+    const kiln_window *w = &stage->window;
+    return (out_rows - 1) * w->stride[0] + (int64_t)(w->size[0] - 1) * w->dilation[0] + 1;
+}
+
+static void compute_rows(const chain_job *job, const kiln_cpu_worker *worker, int index, int image,
+                         row_range rows, const kiln_cpu_image *out);
+
+/* Makes sure that stage `index` holds these rows of its output. */
+static kiln_cpu_image hold_rows(const chain_job *job, const kiln_cpu_worker *worker, int index,
+                                int image, row_range wanted) {
+    const kiln_cpu_stage *stage = job->stages[index];
+    row_range *held = (row_range *)worker->scratch + index;
+    float *data = worker->scratch + job->offsets[index];
+    if (wanted.end > held->end && wanted.end > wanted.first) {
+        row_range fresh = {
+            held->end, kiln_min(kiln_round_up(wanted.end, stage->band_rows), stage->out.height)};
+        if (wanted.first < held->end) {
+            memmove(data, data + (wanted.first - held->first) * row_floats(stage),
+                    (held->end - wanted.first) * row_floats(stage) * sizeof(float));
+            held->first = wanted.first;
+        } else {
+            held->first = fresh.first = wanted.first - wanted.first % stage->band_rows;
+        }
+        held->end = fresh.end;
+        int64_t origin = ((int64_t)image * stage->out.height + held->first) * stage->out.width;
+        compute_rows(job, worker, index, image, fresh,
+                     &(kiln_cpu_image){data, origin, stage->out.channels});
+    }
+    int64_t origin = ((int64_t)image * stage->out.height + held->first) * stage->out.width;
+    return (kiln_cpu_image){data, origin, stage->out.channels};
+}
+
+/* `rows` start at a band of the stage. `out` is NULL for the chain's own output. */
+static void compute_rows(const chain_job *job, const kiln_cpu_worker *worker, int index, int image,
+                         row_range rows, const kiln_cpu_image *out) {
+    const kiln_cpu_stage *stage = job->stages[index];
+    kiln_cpu_part part = kiln_cpu_bind(stage, worker, index == 0, !out);
+    if (out)
+        part.out = *out;
+    if (index > 0) {
+        int64_t top = (int64_t)rows.first * stage->window.stride[0] - stage->window.pad_before[0];
+        int64_t bottom = top + rows_read(stage, rows.end - rows.first), height = stage->in.height;
+        row_range wanted = {kiln_min(kiln_max(top, 0), height),
+                            kiln_min(kiln_max(bottom, 0), height)};
+        part.in = hold_rows(job, worker, index - 1, image, wanted);
+    }
+    int64_t start = image * kiln_cpu_image_units(stage);
+    part.first = start + (int64_t)(rows.first / stage->band_rows) * stage->band_units;
+    part.end = start + kiln_ceil_div(rows.end, stage->band_rows) * stage->band_units;
+    part.scratch += job->offsets[job->count - 1];
+    kiln_cpu_compute(stage, part);
+}
+
+static void compute_band(const void *context, const kiln_cpu_worker *worker, int task) {
+    const chain_job *job = context;
+    int band = task % job->bands, height = job->stages[job->count - 1]->out.height;
+    if (!worker->is_resumed || band == 0)
+        memset(worker->scratch, 0, KILN_CPU_MAX_CHAIN * sizeof(row_range));
+    row_range rows = {band * job->band_rows, kiln_min((band + 1LL) * job->band_rows, height)};
+    compute_rows(job, worker, job->count - 1, task / job->bands, rows, NULL);
+}
+
+/* Finds room for the most rows that each stage ever holds. */
+static chain_job lay_out(kiln_cpu_stage *const *stages, int count, int band_rows) {
+    chain_job job = {.count = count, .band_rows = band_rows};
+    job.bands = kiln_ceil_div(stages[count - 1]->out.height, band_rows);
+    int64_t rows[KILN_CPU_MAX_CHAIN], offset = KILN_CPU_MAX_LANES;
+    rows[count - 1] = band_rows;
+    for (int i = count - 2; i >= 0; i--) {
+        int64_t slack = 2 * (stages[i]->band_rows - 1LL);
+        rows[i] = kiln_min(rows_read(stages[i + 1], rows[i + 1]) + slack, stages[i]->out.height);
+    }
+    for (int i = 0; i < count; i++) {
+        job.stages[i] = stages[i];
+        job.offsets[i] = offset;
+        offset += kiln_round_up(rows[i] * row_floats(stages[i]), KILN_CPU_MAX_LANES);
+    }
+    return job;
+}
+
+static int64_t held_floats(const chain_job *job) {
+    return job->offsets[job->count - 1];
+}
+
+/* Whether each band gives every stage enough new units to run at full speed. */
+static bool feeds_all(const chain_job *job) {
+    int64_t rows = job->band_rows;
+    for (int i = job->count - 1; i >= 0; i--) {
+        const kiln_cpu_stage *stage = job->stages[i];
+        rows = kiln_min(rows, stage->out.height);
+        if (kiln_ceil_div(rows, stage->band_rows) * stage->band_units < stage->least_units &&
+            rows < stage->out.height)
+            return false;
+        rows *= stage->window.stride[0];
+    }
+    return true;
+}
+
+/* Taller bands move fewer rows about, while they fit the cache and leave enough tasks. */
+static chain_job choose_bands(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
+                              int count) {
+    const kiln_cpu_stage *last = stages[count - 1];
+    int64_t least_tasks = program->threads == 1 ? 1 : 6 * program->threads;
+    chain_job job = lay_out(stages, count, last->band_rows);
+    while (job.bands > 1) {
+        chain_job taller = lay_out(stages, count, job.band_rows + last->band_rows);
+        bool fits = held_floats(&taller) <= program->machine.l2_floats / 4 &&
+                    (int64_t)taller.bands * last->batch >= least_tasks;
+        if (!fits && feeds_all(&job))
+            break;
+        job = taller;
+    }
+    return job;
+}
+
+bool kiln_cpu_chain_pays(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
+                         int count) {
+    const kiln_cpu_stage *last = stages[count - 1];
+    int64_t cache = program->machine.l2_floats, weights = 0, spared = 0;
+    for (int i = 0; i < count; i++) {
+        weights += stages[i]->weight_floats;
+        spared += i > 0 ? kiln_cpu_floats(stages[i], stages[i]->in) / program->threads : 0;
+    }
+    if (last->must_lead || kiln_cpu_floats(last, last->in) / program->threads < cache / 4 ||
+        weights > cache)
+        return false;
+    chain_job job = choose_bands(program, stages, count);
+    return held_floats(&job) <= 2 * cache && held_floats(&job) * 3 <= spared &&
+           (int64_t)job.bands * last->batch >= 4 * program->threads;
+}
+
+kiln_status kiln_cpu_add_chain(kiln_cpu_program *program, kiln_cpu_stage *const *stages,
+                               int count) {
+    chain_job job = choose_bands(program, stages, count);
+    int64_t scratch = 0;
+    for (int i = 0; i < count; i++)
+        scratch = kiln_max(scratch, stages[i]->scratch_floats);
+    kiln_cpu_phase phase = {compute_band, &job, job.bands * stages[0]->batch,
+                            held_floats(&job) + scratch};
+    return kiln_cpu_add_phase(program, phase, sizeof job);
+}

@@ -1,0 +1,144 @@
+#include "backend/cpu/conv.h"
+
+#include <math.h>
+
+kiln_layout kiln_cpu_conv_layout(const kiln_node *node, int slot) {
+    return slot == KILN_CONV_X && kiln_cpu_is_stem(node) ? KILN_LAYOUT_ANY : KILN_LAYOUT_PIXELS;
+}
+
+void kiln_cpu_cut_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv, int most_vectors,
+                         int64_t column_floats) {
+    kiln_cpu_stage *stage = &conv->stage;
+    int vectors = kiln_ceil_div(stage->out.channels / conv->groups, stage->kernels->lanes);
+    conv->group_vectors = vectors;
+    conv->column_floats = column_floats;
+    stage->weight_floats = column_floats * conv->groups * vectors * stage->kernels->lanes;
+
+    /* Where threads will split the panels, narrower ones may divide evenly among them. */
+    int64_t panels = kiln_ceil_div(vectors, most_vectors);
+    if (stage->weight_floats > kiln_cpu_floats(stage, stage->in) && conv->groups == 1)
+        panels = kiln_max(panels, kiln_min(kiln_round_up(panels, program->threads), vectors / 2));
+    conv->group_panels = panels;
+    stage->panels = conv->groups * panels;
+}
+
+kiln_cpu_panel kiln_cpu_panel_at(const kiln_cpu_conv *conv, int index) {
+    int lanes = conv->stage.kernels->lanes,
+        group_channels = conv->stage.out.channels / conv->groups;
+    int group = index / conv->group_panels, within = index % conv->group_panels;
+    int first = kiln_cpu_cut(conv->group_vectors, conv->group_panels, within) * lanes;
+    int end = kiln_cpu_cut(conv->group_vectors, conv->group_panels, within + 1) * lanes;
+    int64_t columns_before = (int64_t)group * conv->group_vectors * lanes + first;
+    return (kiln_cpu_panel){.group = group,
+                            .channel = group * group_channels + first,
+                            .columns = kiln_min(end, group_channels) - first,
+                            .width = end - first,
+                            .weights = conv->weights + columns_before * conv->column_floats};
+}
+
+kiln_cpu_target kiln_cpu_target_at(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
+                                   const kiln_cpu_panel *panel, int64_t pixel, int step) {
+    const kiln_cpu_image *residual = &part->residual;
+    return (kiln_cpu_target){
+        .data = kiln_cpu_pixel(&part->out, pixel) + panel->channel,
+        .residual = residual->data ? kiln_cpu_pixel(residual, pixel) + panel->channel : NULL,
+        .stride = part->out.pitch * step,
+        .residual_stride = residual->pitch * step,
+        .epilogue = &conv->epilogue,
+        .channel = panel->channel,
+    };
+}
+
+/* A padded copy of a constant by channel, or `fill` in every channel. NULL without memory. */
+static const float *by_channel(kiln_arena *arena, int channels, const kiln_tensor *constant,
+                               float fill) {
+    float *values = KILN_NEW(arena, float, (size_t)channels + KILN_CPU_MAX_LANES);
+    for (int c = 0; values && c < channels; c++)
+        values[c] = constant ? kiln_tensor_floats(constant)[c] : fill;
+    return values;
+}
+
+static kiln_status resolve_activation(kiln_arena *arena, const kiln_cpu_stage *stage,
+                                      kiln_activation activation, kiln_cpu_activation *out) {
+    switch (activation.kind) {
+    case KILN_ACT_RELU:
+        *out = (kiln_cpu_activation){.clamps = true, .high = INFINITY};
+        return NULL;
+    case KILN_ACT_CLIP:
+        *out =
+            (kiln_cpu_activation){.clamps = true, .low = activation.alpha, .high = activation.beta};
+        return NULL;
+    case KILN_ACT_LEAKY:
+    case KILN_ACT_PRELU: {
+        const kiln_tensor *slopes =
+            activation.kind == KILN_ACT_PRELU ? stage->node->inputs[KILN_CONV_SLOPE] : NULL;
+        out->slopes = by_channel(arena, stage->out.channels, slopes, activation.alpha);
+        return out->slopes ? NULL : kiln_no_memory();
+    }
+    default:
+        out->curve = activation;
+        return NULL;
+    }
+}
+
+static kiln_status make_epilogue(kiln_arena *arena, const kiln_cpu_stage *stage,
+                                 kiln_cpu_epilogue *out) {
+    const kiln_node *node = stage->node;
+    out->bias = by_channel(arena, stage->out.channels, node->inputs[KILN_CONV_BIAS], 0);
+    if (!out->bias)
+        return kiln_no_memory();
+    KILN_TRY(resolve_activation(arena, stage, node->attrs.conv.before_residual, &out->before));
+    KILN_TRY(resolve_activation(arena, stage, node->activation, &out->after));
+    out->has_curve =
+        out->before.curve.kind != KILN_ACT_NONE || out->after.curve.kind != KILN_ACT_NONE;
+    return NULL;
+}
+
+static bool is_depthwise(const kiln_cpu_conv *conv) {
+    const kiln_cpu_stage *stage = &conv->stage;
+    const int *dilation = stage->window.dilation;
+    bool is_dilated_deconv =
+        stage->node->op == KILN_OP_DECONV && (dilation[0] > 1 || dilation[1] > 1);
+    return conv->groups > 1 && conv->depth == 1 && conv->groups == stage->out.channels &&
+           !is_dilated_deconv;
+}
+
+static kiln_status choose_method(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
+    const kiln_cpu_stage *stage = &conv->stage;
+    if (is_depthwise(conv)) {
+        kiln_cpu_use_depthwise(program, conv);
+    } else if (stage->node->op == KILN_OP_DECONV) {
+        return kiln_cpu_use_deconv(program, conv);
+    } else if (kiln_cpu_is_stem(stage->node)) {
+        kiln_cpu_use_stem(program, conv);
+    } else if (kiln_cpu_floats(stage, stage->out) == stage->out.channels) {
+        kiln_cpu_use_dense(program, conv);
+    } else {
+        kiln_cpu_use_direct(program, conv);
+        if (!program->without_winograd)
+            kiln_cpu_try_winograd(program, conv);
+    }
+    return NULL;
+}
+
+kiln_status kiln_cpu_make_conv(kiln_cpu_program *program, const kiln_node *node,
+                               kiln_cpu_stage **out_stage) {
+    kiln_arena *arena = kiln_cpu_arena(program);
+    kiln_cpu_conv *conv = kiln_cpu_new_stage(program, node, sizeof *conv);
+    if (!conv)
+        return kiln_no_memory();
+    kiln_cpu_stage *stage = *out_stage = &conv->stage;
+    stage->window = node->attrs.conv.window;
+    stage->residual_view = kiln_cpu_view(program, node->inputs[KILN_CONV_RESIDUAL]);
+    conv->groups = node->attrs.conv.groups;
+    conv->depth = stage->in.channels / conv->groups;
+    conv->taps = stage->window.size[0] * stage->window.size[1];
+    conv->pack = kiln_cpu_pack_taps;
+    conv->pack_depth = 1;
+    conv->zeros = KILN_NEW(arena, float, stage->in.channels);
+    if (!conv->zeros)
+        return kiln_no_memory();
+    KILN_TRY(make_epilogue(arena, stage, &conv->epilogue));
+    KILN_TRY(choose_method(program, conv));
+    return KILN_APPEND(arena, program->convs, conv);
+}

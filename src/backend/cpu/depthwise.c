@@ -1,0 +1,91 @@
+/* Convolutions, plain and transposed, in which each channel is a group of its own. The weights are
+ * one panel of all the channels. */
+#include "backend/cpu/conv.h"
+
+static void compute_depthwise(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
+    const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
+    const kiln_window *w = &stage->window;
+    kiln_cpu_panel panel = kiln_cpu_panel_at(conv, 0);
+    kiln_cpu_depthwise_row row = {.pitch = part->in.pitch,
+                                  .in_width = stage->in.width,
+                                  .out_width = stage->out.width,
+                                  .channels = panel.columns,
+                                  .size = w->size[1],
+                                  .stride = w->stride[1],
+                                  .dilation = w->dilation[1],
+                                  .pad = w->pad_before[1],
+                                  .weight_row_stride = (int64_t)w->size[1] * panel.width,
+                                  .weight_tap_stride = panel.width};
+    for (int64_t unit = part->first; unit < part->end; unit++) {
+        kiln_cpu_rows rows = kiln_cpu_rows_under(stage, part, unit);
+        row.in = rows.data;
+        row.row_stride = rows.stride;
+        row.rows = rows.taps.count;
+        row.weights = panel.weights + rows.taps.first * row.weight_row_stride;
+        row.target = kiln_cpu_target_at(conv, part, &panel, unit * stage->out.width, 1);
+        stage->kernels->depthwise_row(&row);
+    }
+}
+
+/* The inputs that reach one output of a transposed convolution, along an axis. They are `count`
+ * neighbours from `start` on; the first meets `tap`, and each next one the tap a stride lower. */
+typedef struct reach {
+    int64_t start, count, tap;
+} reach;
+
+static reach reach_of(const kiln_window *w, int axis, int64_t output) {
+    int64_t stride = w->stride[axis], place = output + w->pad_before[axis];
+    int64_t lowest_tap = (place % stride + stride) % stride;
+    int64_t count = kiln_ceil_div(w->size[axis] - lowest_tap, stride);
+    return (reach){(place - lowest_tap) / stride - (count - 1), count,
+                   lowest_tap + (count - 1) * stride};
+}
+
+/* Outputs that lie a stride apart use the same taps, so they are a plain depthwise row. */
+static void compute_transposed(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
+    const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
+    const kiln_window *w = &stage->window;
+    kiln_cpu_panel panel = kiln_cpu_panel_at(conv, 0);
+    kiln_cpu_depthwise_row row = {.row_stride = stage->in.width * part->in.pitch,
+                                  .pitch = part->in.pitch,
+                                  .in_width = stage->in.width,
+                                  .channels = panel.columns,
+                                  .stride = 1,
+                                  .dilation = 1,
+                                  .weight_row_stride =
+                                      -(int64_t)w->stride[0] * w->size[1] * panel.width,
+                                  .weight_tap_stride = -(int64_t)w->stride[1] * panel.width};
+    for (int64_t unit = part->first; unit < part->end; unit++) {
+        reach down = reach_of(w, 0, unit % stage->out.height);
+        kiln_cpu_taps inside = kiln_cpu_taps_inside(down.start, down.count, 1, stage->in.height);
+        int64_t first_row = unit / stage->out.height * stage->in.height + down.start + inside.first;
+        for (int x = 0; x < kiln_min(w->stride[1], stage->out.width); x++) {
+            reach across = reach_of(w, 1, x);
+            row.rows = across.count ? inside.count : 0;
+            if (row.rows) {
+                int64_t tap_row = down.tap - (int64_t)inside.first * w->stride[0];
+                row.in = kiln_cpu_pixel(&part->in, first_row * stage->in.width);
+                row.weights = panel.weights + (tap_row * w->size[1] + across.tap) * panel.width;
+            }
+            row.size = across.count;
+            row.pad = -across.start;
+            row.out_width = kiln_ceil_div(stage->out.width - x, w->stride[1]);
+            row.target =
+                kiln_cpu_target_at(conv, part, &panel, unit * stage->out.width + x, w->stride[1]);
+            stage->kernels->depthwise_row(&row);
+        }
+    }
+}
+
+void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
+    kiln_cpu_stage *stage = &conv->stage;
+    bool is_transposed = stage->node->op == KILN_OP_DECONV;
+    conv->groups = 1;
+    kiln_cpu_cut_panels(program, conv, stage->out.channels, conv->taps);
+    conv->group_panels = stage->panels = 1;
+    stage->name = is_transposed ? "depthwise deconv" : "depthwise";
+    stage->compute = is_transposed ? compute_transposed : compute_depthwise;
+    stage->must_lead = is_transposed;
+    stage->cycles = (double)stage->batch * stage->out.height * stage->out.width *
+                    conv->group_vectors * (conv->taps + 2);
+}

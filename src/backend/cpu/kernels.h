@@ -1,0 +1,210 @@
+/* The innermost loops. They are written once, in kernels/, and compiled for each instruction set.
+ * Strides count floats. No kernel reads or writes an activation outside the extents it is given. */
+#ifndef KILN_BACKEND_CPU_KERNELS_H
+#define KILN_BACKEND_CPU_KERNELS_H
+
+#include "graph/attrs.h"
+
+#include <stddef.h>
+
+/* Arrays with a value per channel can be read this far past their end. */
+#define KILN_CPU_MAX_LANES 16
+
+/* An activation as kernels apply it: slopes then a clamp, in registers; or else a curve, in a
+ * second pass over values that are still in the L1 cache. */
+typedef struct kiln_cpu_activation {
+    const float *slopes; /* for negative values, by channel; or NULL */
+    bool clamps;
+    float low, high;
+    kiln_activation curve;
+} kiln_cpu_activation;
+
+/* y = after(before(sum + bias) + residual) */
+typedef struct kiln_cpu_epilogue {
+    const float *bias;
+    kiln_cpu_activation before, after;
+    bool has_curve;
+} kiln_cpu_epilogue;
+
+/* Where sums go: a row for each pixel, and a column for each channel from `channel` on. */
+typedef struct kiln_cpu_target {
+    float *data;
+    const float *residual; /* or NULL */
+    int64_t stride, residual_stride;
+    const kiln_cpu_epilogue *epilogue; /* NULL to store bare sums */
+    int channel;
+} kiln_cpu_target;
+
+/* target[row][column] = the sum over taps and k of A(row, tap)[k] * b[tap][k][column].
+ * A(row, tap) is table[tap * rows + row] + table_offset, or without a table
+ * a + row * row_stride + tap * tap_stride. */
+typedef struct kiln_cpu_gemm {
+    int rows, columns, taps, depth; /* columns are at most a panel's */
+    const float *a;
+    int64_t row_stride, tap_stride;
+    const float *const *table;
+    int64_t table_offset;
+    const float *b;   /* each row padded to whole vectors */
+    bool accumulates; /* onto the bare sums that the target holds */
+    kiln_cpu_target target;
+    const float *prefetch; /* weights needed next, brought into the L2 cache along the way */
+    int64_t prefetch_count;
+} kiln_cpu_gemm;
+
+/* A sparse product takes this many vectors of columns at once, and the depth a word at a time. */
+#define KILN_CPU_SPARSE_VECTORS 8
+#define KILN_CPU_WORD_BITS 64
+
+/* One row of a product, from the inputs that are not zero. */
+typedef struct kiln_cpu_sparse_row {
+    int count, columns;
+    const float *values;
+    const int *indices; /* for each value, its row of the weights */
+    const float *weights;
+    float *sums; /* scratch for a row of the weights, which is padded to whole vectors */
+    kiln_cpu_target target;
+} kiln_cpu_sparse_row;
+
+/* One output row of a depthwise convolution. Output x reads columns x * stride - pad + tap *
+ * dilation of `rows` input rows, all of which lie inside the image. */
+typedef struct kiln_cpu_depthwise_row {
+    const float *in;
+    int64_t row_stride, pitch;
+    int rows, in_width, out_width, channels;
+    int size, stride, dilation, pad;
+    const float *weights;
+    int64_t weight_row_stride, weight_tap_stride;
+    kiln_cpu_target target;
+} kiln_cpu_depthwise_row;
+
+/* One output row of a pool. Output x reads columns x * stride - pad + tap * dilation of `rows`
+ * input rows. A mean divides by `counted_rows` times the columns in [counted_first, counted_end).
+ */
+typedef struct kiln_cpu_pool_row {
+    const float *in;
+    float *out;
+    int64_t row_stride, in_pitch, out_pitch;
+    int rows, in_width, out_width, channels;
+    int size, stride, dilation, pad;
+    bool is_max;
+    int counted_rows, counted_first, counted_end;
+} kiln_cpu_pool_row;
+
+/* Where one output coordinate of a resize samples. */
+typedef struct kiln_cpu_sample {
+    int cells[4];
+    float weights[4];
+} kiln_cpu_sample;
+
+typedef struct kiln_cpu_resize_row {
+    const float *in; /* the image */
+    float *out;
+    int64_t row_stride, in_pitch, out_pitch;
+    int out_width, channels, taps;
+    const kiln_cpu_sample *row, *columns;
+} kiln_cpu_resize_row;
+
+/* Winograd's F(m x m, size x size) works on squares of side = m + size - 1. */
+#define KILN_CPU_WINOGRAD_FORMS(X) X(6, 3) X(8, 3) X(6, 5) X(8, 5)
+
+/* A square of input pixels. Cell (y, x) is at image[offset + y * row_stride + x * column_stride] if
+ * bit y * side + x of `inside` is set, and is zero otherwise. */
+typedef struct kiln_cpu_patch {
+    const float *image;
+    int64_t offset, row_stride, column_stride;
+    uint64_t inside;
+    int channels;
+} kiln_cpu_patch;
+
+/* The part of an output square that lies inside the image. `target` is its first row. */
+typedef struct kiln_cpu_square {
+    kiln_cpu_target target;
+    int64_t row_stride, residual_row_stride;
+    int rows, columns, channels;
+} kiln_cpu_square;
+
+/* Transformed values are padded to whole vectors, and lie `stride` apart for each of the side *
+ * side points. */
+typedef struct kiln_cpu_winograd_form {
+    int side, size;
+    void (*transform_input)(const kiln_cpu_patch *patch, float *out, int64_t stride);
+    /* From [size * size][count] weights, makes one row of points. */
+    void (*transform_weights)(const float *weights, int64_t count, int row, float *out,
+                              int64_t stride);
+    void (*transform_output)(const float *in, int64_t stride, const kiln_cpu_square *square);
+} kiln_cpu_winograd_form;
+
+/* Rows of neighbouring floats. An input may be the output. */
+typedef struct kiln_cpu_block {
+    int rows, columns;
+    float *out;
+    const float *in[3]; /* x, p, q */
+    int64_t out_stride, in_strides[3];
+} kiln_cpu_block;
+
+typedef enum kiln_cpu_formula {
+    KILN_CPU_ADD, /* x + p, and so on */
+    KILN_CPU_SUB,
+    KILN_CPU_MUL,
+    KILN_CPU_DIV,
+    KILN_CPU_MAX,
+    KILN_CPU_MIN,
+    KILN_CPU_PRELU,
+    KILN_CPU_SIGMOID_IF, /* p > 0 ? sigmoid(x) : x */
+    KILN_CPU_MUL_ADD,    /* x * p + q */
+} kiln_cpu_formula;
+
+/* A copy with any strides: between rows, then between columns. */
+typedef struct kiln_cpu_copy {
+    int rows, columns;
+    float *out;
+    const float *in;
+    int64_t out_strides[2], in_strides[2];
+} kiln_cpu_copy;
+
+/* Lines that are each reduced or normalised. Either the lines lie side by side and their elements
+ * a stride apart, or the elements lie side by side and the lines a stride apart. A reduction gives
+ * lines of one element. */
+typedef struct kiln_cpu_lines {
+    int count, length;
+    bool side_by_side;
+    const float *in;
+    float *out;
+    int64_t in_stride, out_stride;
+} kiln_cpu_lines;
+
+typedef struct kiln_cpu_kernels {
+    const char *name;
+    int lanes;                     /* floats in a vector */
+    int panel_vectors, strip_rows; /* the tile of sums that fills the registers */
+
+    void (*gemm)(const kiln_cpu_gemm *gemm);
+    /* Sets marks[word * rows + row] to a bit for each value of A that is not zero, and returns how
+     * many there are. This and the next take one tap. */
+    int64_t (*mark_nonzero)(const kiln_cpu_gemm *gemm, uint64_t *out_marks);
+    /* The same bits as `gemm`, from the marked values alone. `b` is as many whole panels in a row
+     * as make KILN_CPU_SPARSE_VECTORS, and `sums` has room for the target. */
+    void (*sparse_gemm)(const kiln_cpu_gemm *gemm, const uint64_t *marks, float *sums);
+    void (*sparse_row)(const kiln_cpu_sparse_row *row);
+    void (*depthwise_row)(const kiln_cpu_depthwise_row *row);
+    const kiln_cpu_winograd_form *winograd_forms; /* ends with a side of 0 */
+
+    void (*pool_row)(const kiln_cpu_pool_row *row);
+    void (*resize_row)(const kiln_cpu_resize_row *row);
+    /* A row of the block is a pixel. Each row of `squares` has before + columns + after floats. */
+    void (*lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *squares);
+
+    void (*activate)(kiln_activation activation, const kiln_cpu_block *block);
+    void (*combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
+    void (*copy)(const kiln_cpu_copy *copy);
+
+    void (*reduce)(kiln_reduce_kind kind, const kiln_cpu_lines *lines);
+    void (*softmax)(bool logarithm, const kiln_cpu_lines *lines);
+    void (*normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lines *lines);
+} kiln_cpu_kernels;
+
+/* Each exists only on its own architecture, but for the first. */
+extern const kiln_cpu_kernels kiln_plain_kernels, kiln_avx2_kernels, kiln_avx512_kernels,
+    kiln_neon_kernels;
+
+#endif

@@ -1,0 +1,98 @@
+/* Depthwise convolution: a vector of channels for a run of neighbouring pixels at a time. */
+#include "backend/cpu/kernels/epilogue.h"
+
+#define RUN 8
+#define MAX_SIZE 7
+
+/* For a constant size and stride. Each input is loaded once, and meets every tap that needs it.
+ * Bit j of `inside` is set if the run's input column j exists. */
+INLINE void slide_run(const kiln_cpu_depthwise_row *row, tile t, uint32_t inside, int size,
+                      int stride) {
+    vec sums[RUN] = {0};
+    const int64_t pitch = row->pitch, tap_stride = row->weight_tap_stride;
+    for (int y = 0; y < row->rows; y++) {
+        vec taps[MAX_SIZE];
+        UNROLL
+        for (int tap = 0; tap < size; tap++)
+            taps[tap] =
+                vec_load(row->weights + y * row->weight_row_stride + tap * tap_stride + t.column);
+        int64_t at = y * row->row_stride + (t.row * stride - row->pad) * pitch + t.column;
+        UNROLL
+        for (int j = 0; j < (RUN - 1) * stride + size; j++, at += pitch) {
+            if (__builtin_expect(!(inside >> j & 1), 0))
+                continue;
+            vec input = vec_load_part(row->in + at, t.last_lanes);
+            UNROLL
+            for (int x = 0; x < RUN; x++) {
+                if (j >= x * stride && j < x * stride + size)
+                    sums[x] = vec_fma(input, taps[j - x * stride], sums[x]);
+            }
+        }
+    }
+    store_tile(sums, t, &row->target);
+}
+
+/* Bits from `first` up to `end`, which may lie outside 0 to 31. */
+INLINE uint32_t bit_range(int first, int end) {
+    uint32_t below_end = end >= 31 ? INT32_MAX : end <= 0 ? 0 : (1U << end) - 1;
+    return first <= 0 ? below_end : first >= 31 ? 0 : below_end >> first << first;
+}
+
+INLINE void slide_row(const kiln_cpu_depthwise_row *row, int size, int stride) {
+    for (int x = 0; x < row->out_width; x += RUN) {
+        int pixels = row->out_width - x < RUN ? row->out_width - x : RUN;
+        int left = x * stride - row->pad, c = 0;
+        uint32_t inside = bit_range(-left, row->in_width - left);
+        for (; c + LANES <= row->channels; c += LANES)
+            slide_run(row, (tile){RUN, 1, pixels, LANES, x, c}, inside, size, stride);
+        if (c < row->channels)
+            slide_run(row, (tile){RUN, 1, pixels, row->channels - c, x, c}, inside, size, stride);
+        finish_curves(&row->target, x, pixels, row->channels);
+    }
+}
+
+/* For any window. */
+static void gather_run(const kiln_cpu_depthwise_row *row, int first, int pixels, int channel) {
+    tile t = {RUN, 1, pixels, lanes_of(row->channels - channel), first, channel};
+    vec sums[RUN] = {0};
+    for (int y = 0; y < row->rows; y++) {
+        const float *in = row->in + y * row->row_stride + channel;
+        const float *weights = row->weights + y * row->weight_row_stride + channel;
+        for (int tap = 0; tap < row->size; tap++) {
+            vec weight = vec_load(weights + tap * row->weight_tap_stride);
+            int64_t column = (int64_t)first * row->stride - row->pad + tap * row->dilation;
+            UNROLL
+            for (int x = 0; x < RUN; x++, column += row->stride) {
+                if ((uint64_t)column < (uint64_t)row->in_width)
+                    sums[x] = vec_fma(vec_load_part(in + column * row->pitch, t.last_lanes), weight,
+                                      sums[x]);
+            }
+        }
+    }
+    store_tile(sums, t, &row->target);
+}
+
+static void gather_row(const kiln_cpu_depthwise_row *row) {
+    for (int x = 0; x < row->out_width; x += RUN) {
+        int pixels = row->out_width - x < RUN ? row->out_width - x : RUN;
+        for (int c = 0; c < row->channels; c += LANES)
+            gather_run(row, x, pixels, c);
+        finish_curves(&row->target, x, pixels, row->channels);
+    }
+}
+
+void KERNEL(depthwise_row)(const kiln_cpu_depthwise_row *row) {
+    int size = row->dilation == 1 ? row->size : 0;
+    if (size == 3 && row->stride == 1)
+        slide_row(row, 3, 1);
+    else if (size == 3 && row->stride == 2)
+        slide_row(row, 3, 2);
+    else if (size == 5 && row->stride == 1)
+        slide_row(row, 5, 1);
+    else if (size == 5 && row->stride == 2)
+        slide_row(row, 5, 2);
+    else if (size == 7 && row->stride == 1)
+        slide_row(row, 7, 1);
+    else
+        gather_row(row);
+}

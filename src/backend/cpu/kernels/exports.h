@@ -1,0 +1,27 @@
+/* The kernels of the instruction set being compiled. kernels.h says what each does. */
+#ifndef KILN_BACKEND_CPU_KERNELS_EXPORTS_H
+#define KILN_BACKEND_CPU_KERNELS_EXPORTS_H
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/vector.h"
+
+void KERNEL(gemm)(const kiln_cpu_gemm *gemm);
+int64_t KERNEL(mark_nonzero)(const kiln_cpu_gemm *gemm, uint64_t *out_marks);
+void KERNEL(sparse_gemm)(const kiln_cpu_gemm *gemm, const uint64_t *marks, float *sums);
+void KERNEL(sparse_row)(const kiln_cpu_sparse_row *row);
+void KERNEL(depthwise_row)(const kiln_cpu_depthwise_row *row);
+extern const kiln_cpu_winograd_form KERNEL(winograd_forms)[];
+
+void KERNEL(pool_row)(const kiln_cpu_pool_row *row);
+void KERNEL(resize_row)(const kiln_cpu_resize_row *row);
+void KERNEL(lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *squares);
+
+void KERNEL(activate)(kiln_activation activation, const kiln_cpu_block *block);
+void KERNEL(combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
+void KERNEL(copy)(const kiln_cpu_copy *copy);
+
+void KERNEL(reduce)(kiln_reduce_kind kind, const kiln_cpu_lines *lines);
+void KERNEL(softmax)(bool logarithm, const kiln_cpu_lines *lines);
+void KERNEL(normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lines *lines);
+
+#endif

@@ -1,0 +1,137 @@
+/* Reductions, softmax and normalisation. Each works on a sequence of vectors, whose lanes are
+ * either neighbouring lines or neighbouring elements of one line. */
+#include "backend/cpu/kernels/exports.h"
+#include "backend/cpu/kernels/functions.h"
+
+/* Sums are taken this many vectors at a time, so that a long line loses little to rounding. */
+#define BATCH 256
+
+typedef struct sequence {
+    const float *in;
+    float *out;
+    int64_t in_step, out_step;
+    int count;
+    int lanes, last_lanes; /* of each vector but the last, and of the last */
+    bool is_one_line;
+} sequence;
+
+INLINE int lines_per_sequence(const kiln_cpu_lines *lines) {
+    return lines->side_by_side ? LANES : 1;
+}
+
+INLINE sequence sequence_at(const kiln_cpu_lines *lines, int line) {
+    if (lines->side_by_side) {
+        int lanes = lanes_of(lines->count - line);
+        return (sequence){.in = lines->in + line,
+                          .out = lines->out + line,
+                          .in_step = lines->in_stride,
+                          .out_step = lines->out_stride,
+                          .count = lines->length,
+                          .lanes = lanes,
+                          .last_lanes = lanes};
+    }
+    int count = (lines->length - 1) / LANES + 1;
+    return (sequence){.in = lines->in + line * lines->in_stride,
+                      .out = lines->out + line * lines->out_stride,
+                      .in_step = LANES,
+                      .out_step = LANES,
+                      .count = count,
+                      .lanes = LANES,
+                      .last_lanes = lines->length - (count - 1) * LANES,
+                      .is_one_line = true};
+}
+
+INLINE int lanes_at(const sequence *s, int i) {
+    return i == s->count - 1 ? s->last_lanes : s->lanes;
+}
+
+INLINE vec load_at(const sequence *s, int i) {
+    return vec_load_part(s->in + i * s->in_step, lanes_at(s, i));
+}
+
+INLINE void store_at(const sequence *s, int i, vec value) {
+    vec_store_part(s->out + i * s->out_step, value, lanes_at(s, i));
+}
+
+INLINE vec neutral_of(kiln_reduce_kind kind) {
+    if (kind == KILN_REDUCE_MAX || kind == KILN_REDUCE_MIN)
+        return vec_splat(kind == KILN_REDUCE_MAX ? -INFINITY : INFINITY);
+    return vec_splat(kind == KILN_REDUCE_PRODUCT ? 1 : 0);
+}
+
+INLINE vec merge(kiln_reduce_kind kind, vec total, vec x) {
+    if (kind == KILN_REDUCE_MAX || kind == KILN_REDUCE_MIN)
+        return kind == KILN_REDUCE_MAX ? vec_max(x, total) : vec_min(x, total);
+    return kind == KILN_REDUCE_PRODUCT ? total * x : total + x;
+}
+
+/* Gives every lane the merger of them all. */
+INLINE vec merge_lanes(kiln_reduce_kind kind, vec x) {
+    UNROLL
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        vec swapped = x;
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            swapped[i] = x[i ^ distance];
+        x = merge(kind, x, swapped);
+    }
+    return vec_splat(x[0]);
+}
+
+/* Reduces each element less `shift`, and gives each lane the result of its line. */
+INLINE vec fold(kiln_reduce_kind kind, const sequence *s, vec shift) {
+    vec total = neutral_of(kind);
+    for (int first = 0; first < s->count; first += BATCH) {
+        int end = s->count - first < BATCH ? s->count : first + BATCH;
+        vec part = neutral_of(kind);
+        for (int i = first; i < end; i++) {
+            vec x = load_at(s, i) - shift;
+            x = kind == KILN_REDUCE_SUM_ABS ? vec_abs(x) : x;
+            x = kind == KILN_REDUCE_SUM_SQUARES ? x * x : x;
+            if (i == s->count - 1)
+                x = vec_select(vec_first_lanes(s->last_lanes), x, neutral_of(kind));
+            part = merge(kind, part, x);
+        }
+        total = merge(kind, total, part);
+    }
+    return s->is_one_line ? merge_lanes(kind, total) : total;
+}
+
+void KERNEL(reduce)(kiln_reduce_kind kind, const kiln_cpu_lines *lines) {
+    for (int line = 0; line < lines->count; line += lines_per_sequence(lines)) {
+        sequence s = sequence_at(lines, line);
+        vec result = kind == KILN_REDUCE_MEAN
+                         ? fold(KILN_REDUCE_SUM, &s, (vec){0}) / (float)lines->length
+                         : fold(kind, &s, (vec){0});
+        vec_store_part(s.out, result, s.is_one_line ? 1 : s.lanes);
+    }
+}
+
+void KERNEL(softmax)(bool logarithm, const kiln_cpu_lines *lines) {
+    for (int line = 0; line < lines->count; line += lines_per_sequence(lines)) {
+        sequence s = sequence_at(lines, line), powers = s;
+        vec largest = fold(KILN_REDUCE_MAX, &s, (vec){0});
+        for (int i = 0; i < s.count; i++)
+            store_at(&s, i, vec_exp(load_at(&s, i) - largest));
+        powers.in = s.out;
+        powers.in_step = s.out_step;
+        vec sum = fold(KILN_REDUCE_SUM, &powers, (vec){0});
+        vec term = logarithm ? vec_log(sum) : 1 / sum;
+        for (int i = 0; i < s.count; i++)
+            store_at(&s, i,
+                     logarithm ? load_at(&s, i) - largest - term : load_at(&powers, i) * term);
+    }
+}
+
+void KERNEL(normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lines *lines) {
+    bool is_standard = normalize->kind == KILN_NORMALIZE_STANDARD;
+    float divisor = is_standard ? (float)lines->length : 1;
+    for (int line = 0; line < lines->count; line += lines_per_sequence(lines)) {
+        sequence s = sequence_at(lines, line);
+        vec mean = is_standard ? fold(KILN_REDUCE_SUM, &s, (vec){0}) / divisor : (vec){0};
+        vec spread = fold(KILN_REDUCE_SUM_SQUARES, &s, mean) / divisor;
+        vec factor = 1 / vec_sqrt(spread + normalize->epsilon);
+        for (int i = 0; i < s.count; i++)
+            store_at(&s, i, (load_at(&s, i) - mean) * factor);
+    }
+}

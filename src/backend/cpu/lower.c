@@ -1,0 +1,143 @@
+/* Chooses how each node runs, and groups the nodes into steps. */
+#include "backend/cpu/stage.h"
+#include "graph/ops.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* An operator's fast form: either a stage, or phases of its own. */
+typedef struct lowering {
+    kiln_status (*make_stage)(kiln_cpu_program *program, const kiln_node *node,
+                              kiln_cpu_stage **out_stage);
+    kiln_status (*add_phases)(kiln_cpu_program *program, const kiln_node *node);
+    bool (*accepts)(const kiln_node *node); /* NULL for every node of the operator */
+    /* NULL if a stage wants pixels throughout, or if phases take any strides. */
+    kiln_layout (*layout)(const kiln_node *node, int slot);
+} lowering;
+
+static bool is_constant_pad(const kiln_node *node) {
+    return node->attrs.pad.kind == KILN_PAD_CONSTANT;
+}
+
+static const lowering lowerings[KILN_OP_COUNT] = {
+    [KILN_OP_CONV] = {kiln_cpu_make_conv, NULL, NULL, kiln_cpu_conv_layout},
+    [KILN_OP_DECONV] = {kiln_cpu_make_conv},
+    [KILN_OP_POOL] = {kiln_cpu_make_pool},
+    [KILN_OP_LRN] = {kiln_cpu_make_lrn},
+    [KILN_OP_RESIZE] = {kiln_cpu_make_resize},
+    [KILN_OP_MATMUL] = {NULL, kiln_cpu_lower_matmul, NULL, kiln_cpu_matmul_layout},
+    [KILN_OP_COPY] = {NULL, kiln_cpu_lower_copy},
+    [KILN_OP_ACTIVATION] = {NULL, kiln_cpu_lower_copy},
+    [KILN_OP_AFFINE] = {NULL, kiln_cpu_lower_affine},
+    [KILN_OP_BINARY] = {NULL, kiln_cpu_lower_binary, kiln_cpu_accepts_binary},
+    [KILN_OP_YOLO] = {NULL, kiln_cpu_lower_yolo},
+    [KILN_OP_PAD] = {NULL, kiln_cpu_lower_pad, is_constant_pad},
+    [KILN_OP_REDUCE] = {NULL, kiln_cpu_lower_lines, kiln_cpu_accepts_lines, kiln_cpu_lines_layout},
+    [KILN_OP_SOFTMAX] = {NULL, kiln_cpu_lower_lines, NULL, kiln_cpu_lines_layout},
+    [KILN_OP_NORMALIZE] = {NULL, kiln_cpu_lower_lines, kiln_cpu_accepts_lines,
+                           kiln_cpu_lines_layout},
+};
+
+static bool holds_floats(const kiln_tensor *tensor) {
+    return !tensor || (tensor->dtype == KILN_FLOAT32 && kiln_shape_elements(&tensor->shape) > 0);
+}
+
+/* NULL for a node that runs on its reference kernel. */
+static const lowering *lowering_of(const kiln_node *node) {
+    const lowering *found = &lowerings[node->op];
+    if (node->op == KILN_OP_COPY)
+        return found;
+    bool fits = found->add_phases || (found->make_stage && !node->inputs[0]->is_constant);
+    fits = fits && holds_floats(node->outputs[0]);
+    for (int i = 0; i < node->input_count && fits; i++)
+        fits = holds_floats(node->inputs[i]);
+    return fits && (!found->accepts || found->accepts(node)) ? found : NULL;
+}
+
+kiln_layout kiln_cpu_demand(const void *user, const kiln_node *node, int slot) {
+    (void)user;
+    const lowering *found = lowering_of(node);
+    if (!found)
+        return KILN_LAYOUT_DENSE;
+    if (found->layout)
+        return found->layout(node, slot);
+    return found->make_stage ? KILN_LAYOUT_PIXELS : KILN_LAYOUT_ANY;
+}
+
+/* Records a step for the phases added since `step.first_phase`. */
+static kiln_status add_step(kiln_cpu_program *program, kiln_cpu_step step,
+                            const kiln_node *const *nodes, const char *const *names, int count) {
+    kiln_step *planned;
+    KILN_TRY(kiln_plan_add_step(program->host.base.plan, nodes, count, &planned));
+    planned->precision = KILN_PRECISION_FP32;
+    for (int i = 0; i < count; i++) {
+        size_t used = strlen(planned->kernel);
+        snprintf(planned->kernel + used, sizeof planned->kernel - used, "%s%s%s", i ? " + " : "",
+                 names[i], step.reference ? " (reference)" : "");
+    }
+    step.end_phase = program->phases.count;
+    return KILN_APPEND(kiln_cpu_arena(program), program->steps, step);
+}
+
+/* Stages that wait to see whether the next node joins their chain. */
+typedef struct pending {
+    kiln_cpu_stage *stages[KILN_CPU_MAX_CHAIN];
+    int count;
+} pending;
+
+static kiln_status flush(kiln_cpu_program *program, pending *chain) {
+    const kiln_node *nodes[KILN_CPU_MAX_CHAIN];
+    const char *names[KILN_CPU_MAX_CHAIN];
+    int count = chain->count;
+    if (count == 0)
+        return NULL;
+    chain->count = 0;
+    for (int i = 0; i < count; i++) {
+        nodes[i] = chain->stages[i]->node;
+        names[i] = chain->stages[i]->name;
+    }
+    kiln_cpu_step step = {.first_phase = program->phases.count};
+    KILN_TRY(count == 1 ? kiln_cpu_add_stage(program, chain->stages[0])
+                        : kiln_cpu_add_chain(program, chain->stages, count));
+    return add_step(program, step, nodes, names, count);
+}
+
+static bool joins(const kiln_cpu_program *program, pending chain, kiln_cpu_stage *stage) {
+    if (chain.count == 0 || chain.count == KILN_CPU_MAX_CHAIN)
+        return false;
+    const kiln_tensor *between = chain.stages[chain.count - 1]->node->outputs[0];
+    if (between != stage->node->inputs[0] || between->readers.count != 1 || between->is_output)
+        return false;
+    chain.stages[chain.count++] = stage;
+    return kiln_cpu_chain_pays(program, chain.stages, chain.count);
+}
+
+static kiln_status lower_node(kiln_cpu_program *program, const kiln_node *node, pending *chain) {
+    const lowering *found = lowering_of(node);
+    if (found && found->make_stage) {
+        kiln_cpu_stage *stage;
+        KILN_TRY(found->make_stage(program, node, &stage));
+        if (!joins(program, *chain, stage))
+            KILN_TRY(flush(program, chain));
+        chain->stages[chain->count++] = stage;
+        return NULL;
+    }
+    KILN_TRY(flush(program, chain));
+    kiln_cpu_step step = {.reference = found ? NULL : node, .first_phase = program->phases.count};
+    if (found)
+        KILN_TRY(found->add_phases(program, node));
+    else
+        kiln_cpu_reserve_scratch(program, kiln_host_reference_scratch(node) / sizeof(float) + 1);
+    return add_step(program, step, &node, &kiln_op_info_of(node->op)->name, 1);
+}
+
+kiln_status kiln_cpu_lower(kiln_cpu_program *program) {
+    const kiln_plan *plan = program->host.base.plan;
+    pending chain = {0};
+    for (int i = 0; i < plan->graph->nodes.count; i++) {
+        const kiln_node *node = plan->graph->nodes.items[i];
+        if (!kiln_plan_is_view(plan, node))
+            KILN_TRY(lower_node(program, node, &chain));
+    }
+    return flush(program, &chain);
+}

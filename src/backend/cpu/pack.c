@@ -1,0 +1,139 @@
+/* Turns the graph's weights into panels. All layers' panels are one blob, in running order, so
+ * that a kernel's prefetching runs on into the next layer. */
+#include "backend/cpu/conv.h"
+
+#define BLOCK 64
+/* A task packs about this many weights. */
+#define TASK_FLOATS (1 << 17)
+
+/* Where a run of the graph's weights goes: value i is tap i % taps of depth i / taps. */
+typedef struct destination {
+    float *out;
+    int64_t tap_stride, width;
+} destination;
+
+/* Scales and places `count` values for each of `columns` output channels. */
+static void place_runs(const kiln_cpu_conv *conv, const float *runs, int64_t run_stride,
+                       int64_t count, int channel, int columns, destination to) {
+    const float *scale = kiln_tensor_floats(conv->stage.node->inputs[KILN_CONV_SCALE]);
+    float block[BLOCK][BLOCK];
+    int tap = 0;
+    for (int64_t done = 0; done < count; done += BLOCK) {
+        int rows = kiln_min(BLOCK, count - done);
+        conv->stage.kernels->copy(
+            &(kiln_cpu_copy){rows, columns, block[0], runs + done, {BLOCK, 1}, {1, run_stride}});
+        for (int r = 0; r < rows; r++) {
+            float *out = to.out + (conv->tap_places ? conv->tap_places[tap] : tap) * to.tap_stride;
+            for (int c = 0; c < columns; c++)
+                out[c] = scale ? block[r][c] * scale[channel + c] : block[r][c];
+            if (++tap == conv->taps) {
+                tap = 0;
+                to.out += to.width;
+            }
+        }
+    }
+}
+
+void kiln_cpu_gather_weights(const kiln_cpu_conv *conv, const kiln_cpu_panel *panel, int first,
+                             int count, float *out, int64_t tap_stride) {
+    const kiln_node *node = conv->stage.node;
+    const float *weights = kiln_tensor_floats(node->inputs[KILN_CONV_WEIGHTS]);
+    int64_t taps = conv->taps, depth = conv->depth;
+    int64_t group_channels = conv->stage.out.channels / conv->groups;
+    for (int c = 0; c < panel->columns; c += BLOCK) {
+        int channel = panel->channel + c, columns = kiln_min(BLOCK, panel->columns - c);
+        destination to = {out + c, tap_stride, panel->width};
+        if (node->op == KILN_OP_CONV) {
+            place_runs(conv, weights + (channel * depth + first) * taps, depth * taps, count * taps,
+                       channel, columns, to);
+            continue;
+        }
+        for (int k = first; k < first + count; k++, to.out += to.width) {
+            int64_t filter = (panel->group * depth + k) * group_channels + channel % group_channels;
+            place_runs(conv, weights + filter * taps, taps, taps, channel, columns, to);
+        }
+    }
+}
+
+void kiln_cpu_pack_taps(const kiln_cpu_conv *conv, const kiln_cpu_panel *panel, int first,
+                        int count) {
+    int64_t width = panel->width;
+    kiln_cpu_gather_weights(conv, panel, first, count, panel->weights + first * width,
+                            conv->depth * width);
+}
+
+/* Panels `first` to `end`, each cut into slices of the depth. */
+typedef struct packing {
+    const kiln_cpu_conv *conv;
+    int first, slices, slice_depth;
+} packing;
+
+static void pack_slice(void *context, size_t task) {
+    const packing *p = context;
+    kiln_cpu_panel panel = kiln_cpu_panel_at(p->conv, p->first + task / p->slices);
+    int first = task % p->slices * p->slice_depth;
+    p->conv->pack(p->conv, &panel, first, kiln_min(p->slice_depth, p->conv->depth - first));
+}
+
+/* Goes a few megabytes at a time, and lets go of the file's pages behind it. */
+static void pack_conv(const kiln_cpu_conv *conv, pthreadpool_t pool) {
+    const kiln_blob *source = conv->stage.node->inputs[KILN_CONV_WEIGHTS]->values;
+    int panels = conv->stage.panels;
+    int64_t panel_floats = conv->stage.weight_floats / panels;
+    int64_t slices = kiln_ceil_div(panel_floats, TASK_FLOATS);
+    packing p = {.conv = conv};
+    p.slice_depth = kiln_round_up(kiln_ceil_div(conv->depth, slices), conv->pack_depth);
+    p.slices = kiln_ceil_div(conv->depth, p.slice_depth);
+    int batch = kiln_max(1, 32 * TASK_FLOATS / panel_floats);
+    for (; p.first < panels; p.first += batch) {
+        int count = kiln_min(batch, panels - p.first);
+        bool is_last = p.first + count == panels;
+        pthreadpool_parallelize_1d(pool, pack_slice, &p, (size_t)count * p.slices,
+                                   PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+        kiln_blob_evict(source, 0,
+                        is_last ? source->size : source->size / panels * (p.first + count));
+    }
+}
+
+/* `packed_uses` counts, by tensor id, the readers that no longer need a constant. */
+static void drop_constants(const kiln_node *node, int *packed_uses) {
+    for (int slot = KILN_CONV_WEIGHTS; slot <= KILN_CONV_SLOPE; slot++) {
+        kiln_tensor *constant = node->inputs[slot];
+        if (constant && ++packed_uses[constant->id] == constant->readers.count &&
+            !constant->is_output) {
+            kiln_blob_release(constant->values);
+            constant->values = NULL;
+        }
+    }
+}
+
+static int64_t packed_floats(const kiln_cpu_conv *conv) {
+    return kiln_round_up(conv->stage.weight_floats, KILN_CPU_MAX_LANES);
+}
+
+kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observer) {
+    const kiln_graph *graph = program->host.base.plan->graph;
+    const kiln_host_device *device = (const kiln_host_device *)program->host.base.device;
+    int *packed_uses = KILN_NEW(kiln_cpu_arena(program), int, graph->tensors.count);
+    if (!packed_uses)
+        return kiln_no_memory();
+    int64_t total = 0, done = 0;
+    for (int i = 0; i < program->convs.count; i++)
+        total += packed_floats(program->convs.items[i]);
+    KILN_TRY(kiln_blob_create(total * sizeof(float), &program->weights));
+
+    for (int i = 0; i < program->convs.count; i++) {
+        kiln_cpu_conv *conv = program->convs.items[i];
+        conv->weights = (float *)program->weights->data + done;
+        pack_conv(conv, kiln_thread_pool_handle(&device->pools[0]));
+        drop_constants(conv->stage.node, packed_uses);
+        done += packed_floats(conv);
+        KILN_TRY(kiln_progress(observer, "packing weights", done, total));
+    }
+    program->host.base.weight_bytes = program->weights->size;
+    for (int i = 0; i < graph->tensors.count; i++) {
+        const kiln_blob *values = graph->tensors.items[i]->values;
+        program->host.base.weight_bytes += values ? values->size : 0;
+    }
+    return NULL;
+}

@@ -1,0 +1,101 @@
+/* A compiled graph on the CPU. Each step is a few phases; each phase is a number of independent
+ * tasks, all of which finish before the next phase starts. */
+#ifndef KILN_BACKEND_CPU_PROGRAM_H
+#define KILN_BACKEND_CPU_PROGRAM_H
+
+#include "backend/cpu/machine.h"
+#include "backend/host.h"
+
+/* One thread's part in a run. */
+typedef struct kiln_cpu_worker {
+    const kiln_host_session *session;
+    const kiln_cpu_kernels *kernels;
+    float *scratch;  /* its own */
+    float *shared;   /* passes values from one phase of a step to the next */
+    bool is_resumed; /* its last task was the one before this, so `scratch` is as that left it */
+} kiln_cpu_worker;
+
+typedef struct kiln_cpu_phase {
+    void (*run)(const void *job, const kiln_cpu_worker *worker, int task);
+    const void *job;
+    int tasks;
+    int64_t scratch_floats, shared_floats;
+} kiln_cpu_phase;
+
+/* Goes with the plan's step of the same index. */
+typedef struct kiln_cpu_step {
+    const kiln_node *reference; /* a node that runs on its reference kernel, in place of phases */
+    int first_phase, end_phase;
+} kiln_cpu_step;
+
+/* What it points to is in the graph's arena, but for the weights. */
+typedef struct kiln_cpu_program {
+    kiln_host_program host;
+    kiln_cpu_machine machine;
+    int threads;
+    bool without_winograd;
+    KILN_LIST(kiln_cpu_step) steps;
+    KILN_LIST(kiln_cpu_phase) phases;
+    KILN_LIST(struct kiln_cpu_conv *) convs; /* in running order, which is that of the weights */
+    kiln_blob *weights;
+    int64_t scratch_floats, shared_floats; /* the most that any phase needs */
+} kiln_cpu_program;
+
+static inline kiln_arena *kiln_cpu_arena(const kiln_cpu_program *program) {
+    return &program->host.base.plan->graph->arena;
+}
+
+static inline const kiln_view *kiln_cpu_view(const kiln_cpu_program *program,
+                                             const kiln_tensor *tensor) {
+    return tensor ? kiln_plan_view(program->host.base.plan, tensor) : NULL;
+}
+
+/* Where part `index` of `total` things starts, if they are cut into `parts` nearly equal parts. */
+static inline int64_t kiln_cpu_cut(int64_t total, int64_t parts, int64_t index) {
+    return total * index / parts;
+}
+
+/* lower.c */
+
+/* The layout rules' `demand`. */
+kiln_layout kiln_cpu_demand(const void *user, const kiln_node *node, int slot);
+/* Adds the steps to the plan, and their phases to the program. */
+kiln_status kiln_cpu_lower(kiln_cpu_program *program);
+
+/* team.c */
+
+/* Gives each worker at least this much. */
+void kiln_cpu_reserve_scratch(kiln_cpu_program *program, int64_t floats);
+/* Appends a phase, with a copy of its job. */
+kiln_status kiln_cpu_add_phase(kiln_cpu_program *program, kiln_cpu_phase phase, size_t job_size);
+/* Into how many tasks to cut work that takes one core about this long. */
+int kiln_cpu_task_count(const kiln_cpu_program *program, double cycles);
+/* What a session needs, once all phases are added. */
+size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program);
+kiln_status kiln_cpu_run(kiln_host_session *session, int first, int end, double *out_ends);
+
+/* pack.c */
+
+/* Packs the weights of every convolution, and drops the constants that nothing else reads. */
+kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observer);
+
+/* elementwise.c, lines.c and matmul.c. Each `lower` adds the phases of one node. */
+
+kiln_status kiln_cpu_lower_copy(kiln_cpu_program *program, const kiln_node *node);
+kiln_status kiln_cpu_lower_pad(kiln_cpu_program *program, const kiln_node *node);
+kiln_status kiln_cpu_lower_affine(kiln_cpu_program *program, const kiln_node *node);
+kiln_status kiln_cpu_lower_yolo(kiln_cpu_program *program, const kiln_node *node);
+bool kiln_cpu_accepts_binary(const kiln_node *node);
+kiln_status kiln_cpu_lower_binary(kiln_cpu_program *program, const kiln_node *node);
+/* y = y * scale + shift over the node's output. Either view may be NULL. */
+kiln_status kiln_cpu_add_rescale(kiln_cpu_program *program, const kiln_node *node,
+                                 const kiln_view *scale, const kiln_view *shift);
+
+bool kiln_cpu_accepts_lines(const kiln_node *node);
+kiln_layout kiln_cpu_lines_layout(const kiln_node *node, int slot);
+kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *node);
+
+kiln_layout kiln_cpu_matmul_layout(const kiln_node *node, int slot);
+kiln_status kiln_cpu_lower_matmul(kiln_cpu_program *program, const kiln_node *node);
+
+#endif

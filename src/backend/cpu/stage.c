@@ -1,0 +1,161 @@
+#include "backend/cpu/stage.h"
+
+#include <limits.h>
+
+/* With this many tasks for each thread, one task more or less matters little. */
+#define TOLERABLE_TASKS 8
+
+static kiln_cpu_extent extent_of(const kiln_tensor *tensor) {
+    const int64_t *dims = tensor->shape.dims;
+    return (kiln_cpu_extent){dims[1], dims[2], dims[3]};
+}
+
+void *kiln_cpu_new_stage(kiln_cpu_program *program, const kiln_node *node, size_t size) {
+    kiln_cpu_stage *stage = kiln_arena_alloc(kiln_cpu_arena(program), 1, size);
+    if (!stage)
+        return NULL;
+    *stage = (kiln_cpu_stage){
+        .node = node,
+        .kernels = program->machine.kernels,
+        .in_view = kiln_cpu_view(program, node->inputs[0]),
+        .out_view = kiln_cpu_view(program, node->outputs[0]),
+        .batch = node->inputs[0]->shape.dims[0],
+        .in = extent_of(node->inputs[0]),
+        .out = extent_of(node->outputs[0]),
+        .window = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
+        .band_rows = 1,
+        .band_units = 1,
+        .panels = 1,
+        .least_units = 1,
+        .most_units = INT_MAX,
+        .unit_multiple = 1,
+        .panel_multiple = 1,
+    };
+    return stage;
+}
+
+kiln_cpu_taps kiln_cpu_taps_inside(int64_t start, int size, int dilation, int64_t limit) {
+    int64_t first = start < 0 ? kiln_ceil_div(-start, dilation) : 0;
+    int64_t end = kiln_min(size, kiln_ceil_div(limit - start, dilation));
+    return end > first ? (kiln_cpu_taps){first, end - first} : (kiln_cpu_taps){0};
+}
+
+kiln_cpu_rows kiln_cpu_rows_under(const kiln_cpu_stage *stage, const kiln_cpu_part *part,
+                                  int64_t unit) {
+    const kiln_window *window = &stage->window;
+    int64_t image = unit / stage->out.height, y = unit % stage->out.height;
+    int64_t dilation = window->dilation[0];
+    kiln_cpu_rows rows = {.stride = dilation * stage->in.width * part->in.pitch,
+                          .start = y * window->stride[0] - window->pad_before[0]};
+    rows.taps = kiln_cpu_taps_inside(rows.start, window->size[0], dilation, stage->in.height);
+    int64_t first = image * stage->in.height + rows.start + rows.taps.first * dilation;
+    rows.data = rows.taps.count ? kiln_cpu_pixel(&part->in, first * stage->in.width) : NULL;
+    return rows;
+}
+
+static kiln_cpu_image image_of(const kiln_cpu_worker *worker, const kiln_view *view) {
+    if (!view)
+        return (kiln_cpu_image){0};
+    return (kiln_cpu_image){kiln_host_address(worker->session, view), 0, kiln_view_pitch(view)};
+}
+
+kiln_cpu_part kiln_cpu_bind(const kiln_cpu_stage *stage, const kiln_cpu_worker *worker,
+                            bool binds_in, bool binds_out) {
+    return (kiln_cpu_part){.in = image_of(worker, binds_in ? stage->in_view : NULL),
+                           .out = image_of(worker, binds_out ? stage->out_view : NULL),
+                           .residual = image_of(worker, stage->residual_view),
+                           .end_panel = stage->panels,
+                           .scratch = worker->scratch};
+}
+
+/* Like kiln_cpu_cut, but at multiples if there are enough of them. */
+static int64_t cut_at(int64_t multiple, int64_t total, int64_t parts, int64_t index) {
+    int64_t steps = kiln_ceil_div(total, multiple);
+    return steps < parts ? kiln_cpu_cut(total, parts, index)
+                         : kiln_min(total, kiln_cpu_cut(steps, parts, index) * multiple);
+}
+
+void kiln_cpu_compute(const kiln_cpu_stage *stage, kiln_cpu_part part) {
+    int64_t first = part.first, units = part.end - part.first;
+    int64_t pieces = kiln_ceil_div(units, stage->most_units);
+    for (int64_t i = 0; i < pieces; i++) {
+        part.end = first + cut_at(stage->unit_multiple, units, pieces, i + 1);
+        stage->compute(stage, &part);
+        part.first = part.end;
+    }
+}
+
+/* Tasks are a grid of blocks of units by blocks of panels. A thread gets neighbouring tasks. */
+typedef struct stage_job {
+    const kiln_cpu_stage *stage;
+    int64_t units;
+    int unit_blocks, panel_blocks;
+    bool by_panel; /* neighbouring tasks share their weights, rather than their inputs */
+    bool is_prepared;
+} stage_job;
+
+static void compute_task(const void *context, const kiln_cpu_worker *worker, int task) {
+    const stage_job *job = context;
+    const kiln_cpu_stage *stage = job->stage;
+    int unit_block = job->by_panel ? task % job->unit_blocks : task / job->panel_blocks;
+    int panel_block = job->by_panel ? task / job->unit_blocks : task % job->panel_blocks;
+    kiln_cpu_part part = kiln_cpu_bind(stage, worker, true, true);
+    part.first = cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block);
+    part.end = cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block + 1);
+    part.first_panel = cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block);
+    part.end_panel =
+        cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block + 1);
+    part.prepared = job->is_prepared ? worker->shared : NULL;
+    kiln_cpu_compute(stage, part);
+}
+
+static void prepare_task(const void *context, const kiln_cpu_worker *worker, int task) {
+    const stage_job *job = context;
+    kiln_cpu_part part = kiln_cpu_bind(job->stage, worker, true, false);
+    part.first = kiln_cpu_cut(job->units, job->unit_blocks, task);
+    part.end = kiln_cpu_cut(job->units, job->unit_blocks, task + 1);
+    part.prepared = worker->shared;
+    job->stage->prepare(job->stage, &part);
+}
+
+/* Threads that split the units each read all the weights, and those that split the panels each
+ * read all the input. So the larger of the two is split first. */
+static stage_job split_stage(const kiln_cpu_program *program, const kiln_cpu_stage *stage) {
+    stage_job job = {stage, stage->batch * kiln_cpu_image_units(stage)};
+    int64_t wanted = kiln_cpu_task_count(program, stage->cycles), threads = program->threads;
+    int64_t fewest = kiln_ceil_div(job.units, stage->most_units);
+    int64_t efficient = kiln_max(fewest, job.units / stage->least_units);
+    job.by_panel = stage->weight_floats > kiln_cpu_floats(stage, stage->in) && fewest < wanted &&
+                   stage->weight_floats > program->machine.l2_floats / 8;
+    int64_t blocks = kiln_max(fewest, kiln_min(efficient, wanted)), panel_blocks = 1;
+    if (job.by_panel) {
+        int64_t together = kiln_ceil_div(stage->panels, stage->panel_multiple);
+        panel_blocks = kiln_min(together % threads == 0 ? together : stage->panels, wanted);
+        blocks = kiln_max(fewest, kiln_min(efficient, wanted / panel_blocks));
+    } else if (blocks < kiln_min(wanted, threads)) {
+        panel_blocks = kiln_min(stage->panels, kiln_ceil_div(wanted, blocks));
+    }
+    /* A few tasks must divide evenly among the threads, even if that makes them small. */
+    int64_t finest = kiln_ceil_div(job.units, stage->unit_multiple);
+    while (wanted >= threads && blocks * panel_blocks % threads != 0 && blocks < finest &&
+           blocks * panel_blocks < TOLERABLE_TASKS * threads)
+        blocks++;
+    job.unit_blocks = blocks;
+    job.panel_blocks = panel_blocks;
+    job.is_prepared = stage->prepare && panel_blocks > 1;
+    return job;
+}
+
+kiln_status kiln_cpu_add_stage(kiln_cpu_program *program, const kiln_cpu_stage *stage) {
+    stage_job job = split_stage(program, stage);
+    if (job.is_prepared) {
+        stage_job first = job;
+        first.unit_blocks =
+            kiln_min(job.units, kiln_cpu_task_count(program, (double)stage->prepared_floats / 4));
+        kiln_cpu_phase phase = {prepare_task, &first, first.unit_blocks, 0, stage->prepared_floats};
+        KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof first));
+    }
+    kiln_cpu_phase phase = {compute_task, &job, job.unit_blocks * job.panel_blocks,
+                            stage->scratch_floats};
+    return kiln_cpu_add_phase(program, phase, sizeof job);
+}

@@ -1,0 +1,110 @@
+/* A stage computes any part of a channels-last output: a convolution, a pool, a resize. It runs
+ * either alone, cut into tasks (stage.c), or in a chain of stages, band by band (chain.c). */
+#ifndef KILN_BACKEND_CPU_STAGE_H
+#define KILN_BACKEND_CPU_STAGE_H
+
+#include "backend/cpu/program.h"
+
+/* Pixels are numbered through the whole batch. Memory may hold only those from `origin` on. */
+typedef struct kiln_cpu_image {
+    float *data;
+    int64_t origin, pitch;
+} kiln_cpu_image;
+
+static inline float *kiln_cpu_pixel(const kiln_cpu_image *image, int64_t pixel) {
+    return image->data + (pixel - image->origin) * image->pitch;
+}
+
+/* A range of a stage's units, and a range of its panels. */
+typedef struct kiln_cpu_part {
+    kiln_cpu_image in, out, residual;
+    int64_t first, end;
+    int first_panel, end_panel;
+    float *scratch;
+    float *prepared; /* what `prepare` made for all units, or NULL if it has not run */
+} kiln_cpu_part;
+
+typedef struct kiln_cpu_extent {
+    int channels, height, width;
+} kiln_cpu_extent;
+
+typedef struct kiln_cpu_stage kiln_cpu_stage;
+
+/* The output is cut across space into units (pixels, rows or Winograd tiles), and across channels
+ * into panels. Each `band_rows` rows of an image are `band_units` consecutive units. */
+struct kiln_cpu_stage {
+    const char *name;
+    const kiln_node *node;
+    const kiln_cpu_kernels *kernels;
+    const kiln_view *in_view, *out_view, *residual_view;
+    int batch;
+    kiln_cpu_extent in, out;
+    kiln_window window; /* says which input rows an output row needs */
+    bool must_lead;     /* it reads its input in some other way, so it can only start a chain */
+
+    int band_rows, band_units, panels;
+    int least_units, most_units; /* a part: fewer are slow, and more would not fit the scratch */
+    int unit_multiple;           /* a part of such a size fills every register tile */
+    int panel_multiple;          /* so many panels are faster together than apart */
+    int64_t scratch_floats, weight_floats;
+    double cycles; /* estimated, on one core */
+
+    void (*compute)(const kiln_cpu_stage *stage, const kiln_cpu_part *part);
+    /* Work that all panels share, or NULL. It runs first if a unit's panels go to several tasks. */
+    void (*prepare)(const kiln_cpu_stage *stage, const kiln_cpu_part *part);
+    int64_t prepared_floats;
+};
+
+/* Allocates `size` bytes that start with a stage whose units are rows, with one panel. */
+void *kiln_cpu_new_stage(kiln_cpu_program *program, const kiln_node *node, size_t size);
+
+static inline int64_t kiln_cpu_image_units(const kiln_cpu_stage *stage) {
+    return kiln_ceil_div(stage->out.height, stage->band_rows) * stage->band_units;
+}
+
+static inline int64_t kiln_cpu_floats(const kiln_cpu_stage *stage, kiln_cpu_extent extent) {
+    return (int64_t)stage->batch * extent.height * extent.width * extent.channels;
+}
+
+/* The taps of a window at `start`, along one axis, that fall from 0 up to `limit`. */
+typedef struct kiln_cpu_taps {
+    int first, count;
+} kiln_cpu_taps;
+kiln_cpu_taps kiln_cpu_taps_inside(int64_t start, int size, int dilation, int64_t limit);
+
+/* The input rows under a unit that is a row. `data` is the first, or NULL if there is none. */
+typedef struct kiln_cpu_rows {
+    const float *data;
+    int64_t stride, start; /* `start` is the window's top, which may lie above the image */
+    kiln_cpu_taps taps;
+} kiln_cpu_rows;
+kiln_cpu_rows kiln_cpu_rows_under(const kiln_cpu_stage *stage, const kiln_cpu_part *part,
+                                  int64_t unit);
+
+/* A part with all panels and no units. A tensor that a chain keeps to itself has no address, so
+ * the caller says which of the input and the output to look up. */
+kiln_cpu_part kiln_cpu_bind(const kiln_cpu_stage *stage, const kiln_cpu_worker *worker,
+                            bool binds_in, bool binds_out);
+/* Computes a part of any size. */
+void kiln_cpu_compute(const kiln_cpu_stage *stage, kiln_cpu_part part);
+
+kiln_status kiln_cpu_add_stage(kiln_cpu_program *program, const kiln_cpu_stage *stage);
+
+#define KILN_CPU_MAX_CHAIN 4
+
+/* Whether stages, each the only reader of the one before, are better run as a chain. */
+bool kiln_cpu_chain_pays(const kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count);
+kiln_status kiln_cpu_add_chain(kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count);
+
+/* conv.c and spatial.c */
+kiln_layout kiln_cpu_conv_layout(const kiln_node *node, int slot);
+kiln_status kiln_cpu_make_conv(kiln_cpu_program *program, const kiln_node *node,
+                               kiln_cpu_stage **out_stage);
+kiln_status kiln_cpu_make_pool(kiln_cpu_program *program, const kiln_node *node,
+                               kiln_cpu_stage **out_stage);
+kiln_status kiln_cpu_make_lrn(kiln_cpu_program *program, const kiln_node *node,
+                              kiln_cpu_stage **out_stage);
+kiln_status kiln_cpu_make_resize(kiln_cpu_program *program, const kiln_node *node,
+                                 kiln_cpu_stage **out_stage);
+
+#endif

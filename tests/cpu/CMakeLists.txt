@@ -1,0 +1,1 @@
+kiln_add_test(cpu_threads test_threads.c)
