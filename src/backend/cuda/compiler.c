@@ -81,8 +81,10 @@ static kiln_status compile_program(const kiln_cuda_compiler *compiler, nvrtcProg
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d%s",
              compiler->emits_ptx ? "compute" : "sm", compiler->target,
              compiler->target == 90 && !compiler->emits_ptx && compiler->major >= 12 ? "a" : "");
-    const char *const options[] = {architecture, "--std=c++17", "--disable-warnings"};
-    if (compiler->nvrtcCompileProgram(program, KILN_COUNT_OF(options), options) == 0)
+    const char *const options[] = {architecture, "--std=c++17", "--disable-warnings", "--no-cache"};
+    /* From 12.9 on NVRTC would also store every losing candidate, in the driver's cache. */
+    int count = KILN_COUNT_OF(options) - (100 * compiler->major + compiler->minor < 1209);
+    if (compiler->nvrtcCompileProgram(program, count, options) == 0)
         return compiler->emits_ptx
                    ? fetch(program, compiler->nvrtcGetPTXSize, compiler->nvrtcGetPTX, out_binary)
                    : fetch(program, compiler->nvrtcGetCUBINSize, compiler->nvrtcGetCUBIN,
