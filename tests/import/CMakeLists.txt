@@ -1,0 +1,1 @@
+kiln_add_test(source test_source.c)
