@@ -22,10 +22,6 @@ typedef struct kiln_import_job {
 kiln_status kiln_import_darknet(const kiln_import_job *job);
 kiln_status kiln_import_caffe(const kiln_import_job *job);
 
-/* A file in the model's folder or below it, which the source owns and from now on lists. */
-kiln_status kiln_source_side_file(const kiln_source *source, const char *name,
-                                  kiln_blob **out_bytes);
-
 /* The shape that the options give for an input, or NULL. */
 const kiln_shape *kiln_chosen_shape(const kiln_import_options *options, const char *input_name);
 

@@ -2,14 +2,10 @@
 
 #include "base/text.h"
 #include "import/format.h"
+#include "import/paths.h"
 
 #include <string.h>
 #include <strings.h>
-
-static bool has_extension(const kiln_source_file *file, const char *extension) {
-    const char *dot = strrchr(file->name, '.');
-    return dot && strcasecmp(dot, extension) == 0;
-}
 
 /* The offset of the first byte that is neither white space nor in a comment line. */
 static size_t skip_preamble(const kiln_blob *bytes) {
@@ -77,8 +73,8 @@ static kiln_status identify_binary(const kiln_source_file *model, const kiln_sou
                          "model (%s) first, then its weights",
                          model->name, weights->name);
     /* An ONNX file starts with its first field, the format's version. */
-    if (!has_extension(model, ".onnx") && !matches_at(model->bytes, 0, "\x08")) {
-        bool is_weights = has_extension(model, ".weights") || has_extension(model, ".caffemodel");
+    if (!kiln_has_extension(model->name, "onnx") && !matches_at(model->bytes, 0, "\x08")) {
+        bool is_weights = kiln_has_extension(model->name, "weights caffemodel");
         return kiln_fail(KILN_BAD_INPUT, "%s: %s", model->name,
                          is_weights ? "holds only weights; give the .cfg or .prototxt before it"
                                     : "is not a Darknet .cfg, a Caffe .prototxt or an ONNX model");
@@ -98,8 +94,8 @@ static kiln_status check_weights(const kiln_source_file *weights, kiln_format fo
         return kiln_fail(KILN_BAD_INPUT, "%s: is text, but a %s file", weights->name, wanted);
     /* No protobuf starts with a zero, which is the major version of Darknet's files. */
     bool looks_darknet = *(const char *)weights->bytes->data == 0;
-    bool is_foreign = is_darknet ? !looks_darknet && has_extension(weights, ".caffemodel")
-                                 : looks_darknet && has_extension(weights, ".weights");
+    bool is_foreign = is_darknet ? !looks_darknet && kiln_has_extension(weights->name, "caffemodel")
+                                 : looks_darknet && kiln_has_extension(weights->name, "weights");
     if (is_foreign)
         return kiln_fail(KILN_BAD_INPUT, "%s: holds %s weights, but a %s file", weights->name,
                          is_darknet ? "Caffe" : "Darknet", wanted);
@@ -120,8 +116,8 @@ kiln_status kiln_identify_format(const kiln_source_file *model, const kiln_sourc
     bool starts_caffe = matches_at(model->bytes, start, "name") ||
                         matches_at(model->bytes, start, "layer") ||
                         matches_at(model->bytes, start, "input");
-    bool is_darknet =
-        matches_at(model->bytes, start, "[") || (has_extension(model, ".cfg") && !starts_caffe);
+    bool is_darknet = matches_at(model->bytes, start, "[") ||
+                      (kiln_has_extension(model->name, "cfg") && !starts_caffe);
     *out_format = is_darknet ? KILN_FORMAT_DARKNET : KILN_FORMAT_CAFFE;
     return weights->bytes ? check_weights(weights, *out_format) : NULL;
 }

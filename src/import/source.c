@@ -4,13 +4,13 @@
 #include "base/text.h"
 #include "import/format.h"
 #include "import/identify.h"
+#include "import/paths.h"
 
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 extern const kiln_embedded_file kiln_built_in_models[];
 
@@ -27,6 +27,8 @@ typedef struct file_list {
 struct kiln_source {
     kiln_format format;
     kiln_source_file model, weights;
+    const char *name;
+    kiln_nvinfer *nvinfer;
     const char *folder; /* the model's, resolved; NULL if it is not on disk */
     file_list *list;
 };
@@ -50,20 +52,34 @@ static kiln_status list_file(file_list *list, kiln_source_file file) {
     return status;
 }
 
+static kiln_status read_nvinfer(kiln_source *source, kiln_source_file file) {
+    source->name = file.name;
+    source->nvinfer = KILN_NEW(&source->list->arena, kiln_nvinfer, 1);
+    if (!source->nvinfer)
+        return kiln_no_memory();
+    return kiln_annotate(kiln_nvinfer_parse(&source->list->arena, file.bytes, source->nvinfer),
+                         "%s", file.name);
+}
+
 /* Lists the files in the order of their roles. */
 static kiln_status adopt_files(kiln_source *source, const kiln_source_file *files, int count) {
-    int role_counts[KILN_FILE_SIDE + 1] = {0};
-    for (kiln_file_role role = KILN_FILE_MODEL; role <= KILN_FILE_SIDE; role++)
-        for (int i = 0; i < count; i++)
-            if (files[i].role == role) {
-                KILN_TRY(list_file(source->list, files[i]));
-                role_counts[role]++;
-            }
-    if (role_counts[KILN_FILE_MODEL] != 1 || role_counts[KILN_FILE_WEIGHTS] > 1)
-        return kiln_fail(KILN_BAD_ARGUMENT, "a source has one model and at most one weights file");
-    source->model = source->list->files.items[0];
-    if (role_counts[KILN_FILE_WEIGHTS])
-        source->weights = source->list->files.items[1];
+    for (kiln_file_role role = KILN_FILE_MODEL; role < KILN_FILE_ROLES; role++)
+        for (int i = 0; i < count; i++) {
+            if (files[i].role != role)
+                continue;
+            if (role != KILN_FILE_SIDE && kiln_source_find(source, role).bytes)
+                return kiln_fail(KILN_BAD_INPUT, "%s: the model has such a file already",
+                                 files[i].name);
+            KILN_TRY(list_file(source->list, files[i]));
+        }
+    source->model = kiln_source_find(source, KILN_FILE_MODEL);
+    source->weights = kiln_source_find(source, KILN_FILE_WEIGHTS);
+    source->name = source->model.name;
+    if (!source->model.bytes)
+        return kiln_fail(KILN_BAD_INPUT, "there is no model among the files");
+    kiln_source_file nvinfer = kiln_source_find(source, KILN_FILE_NVINFER);
+    if (nvinfer.bytes)
+        KILN_TRY(read_nvinfer(source, nvinfer));
     return kiln_identify_format(&source->model, &source->weights, &source->format);
 }
 
@@ -87,8 +103,7 @@ kiln_status kiln_source_create(const kiln_source_file *files, int count, kiln_so
 
 /* A built-in model's name is its file's without the extension. A real file of that name wins. */
 static const kiln_embedded_file *find_built_in(const char *name) {
-    struct stat info;
-    if (stat(name, &info) == 0 && !S_ISDIR(info.st_mode))
+    if (kiln_path_exists(name) && !kiln_is_folder(name))
         return NULL;
     for (const kiln_embedded_file *file = kiln_built_in_models; file->name; file++) {
         size_t length = strcspn(file->name, ".");
@@ -99,9 +114,8 @@ static const kiln_embedded_file *find_built_in(const char *name) {
 }
 
 static kiln_status record_folder(kiln_source *source, const char *model) {
-    const char *slash = strrchr(model, '/');
     kiln_arena *arena = &source->list->arena;
-    char *folder = kiln_arena_printf(arena, "%.*s.", slash ? (int)(slash - model + 1) : 0, model);
+    const char *folder = kiln_path_beside(arena, model, ".");
     char *resolved = KILN_NEW(arena, char, PATH_MAX);
     if (!folder || !resolved)
         return kiln_no_memory();
@@ -109,20 +123,66 @@ static kiln_status record_folder(kiln_source *source, const char *model) {
     return NULL;
 }
 
+/* Relative paths start from the configuration's folder. */
+static kiln_status name_file(kiln_arena *arena, const char *config, const char *path,
+                             kiln_source_file *file) {
+    if (!path || file->name)
+        return NULL;
+    file->name = kiln_path_beside(arena, config, path);
+    return file->name ? NULL : kiln_no_memory();
+}
+
+/* The model turned out to be a configuration: names the files that it stands for. */
+static kiln_status follow_nvinfer(kiln_arena *arena, kiln_source_file files[KILN_FILE_ROLES]) {
+    kiln_source_file *own = &files[KILN_FILE_NVINFER];
+    *own = files[KILN_FILE_MODEL];
+    files[KILN_FILE_MODEL] = (kiln_source_file){0};
+    kiln_nvinfer config;
+    KILN_TRY(kiln_nvinfer_parse(arena, own->bytes, &config));
+    const char *definition = config.caffe_path ? config.caffe_path : config.darknet_path;
+    KILN_TRY(name_file(arena, own->name, config.onnx_path ? config.onnx_path : definition,
+                       &files[KILN_FILE_MODEL]));
+    KILN_TRY(name_file(arena, own->name, config.onnx_path ? NULL : config.weights_path,
+                       &files[KILN_FILE_WEIGHTS]));
+    KILN_TRY(name_file(arena, own->name, config.labels_path, &files[KILN_FILE_LABELS]));
+    return name_file(arena, own->name, config.mean_path, &files[KILN_FILE_MEAN]);
+}
+
+/* `files` go by role, and start with the names that the caller gave. */
+static kiln_status open_files(kiln_arena *arena, kiln_source_file files[KILN_FILE_ROLES],
+                              kiln_source **out_source) {
+    const char *given = files[KILN_FILE_MODEL].name;
+    const kiln_embedded_file *built_in = find_built_in(given);
+    kiln_blob **bytes = &files[KILN_FILE_MODEL].bytes;
+    KILN_TRY(built_in ? kiln_blob_borrow(built_in->data, built_in->size, bytes)
+                      : kiln_blob_map_file(given, bytes));
+    bool is_nvinfer = kiln_is_nvinfer(*bytes);
+    if (is_nvinfer)
+        KILN_TRY(kiln_annotate(follow_nvinfer(arena, files), "%s", given));
+    kiln_source_file present[KILN_FILE_ROLES];
+    int count = 0;
+    for (kiln_file_role role = KILN_FILE_MODEL; role < KILN_FILE_ROLES; role++) {
+        kiln_source_file *file = &files[role];
+        kiln_status status =
+            file->name && !file->bytes ? kiln_blob_map_file(file->name, &file->bytes) : NULL;
+        KILN_TRY(is_nvinfer ? kiln_annotate(status, "%s", given) : status);
+        if (file->name)
+            present[count++] = (kiln_source_file){role, file->name, file->bytes};
+    }
+    KILN_TRY(kiln_source_create(present, count, out_source));
+    return built_in ? NULL : record_folder(*out_source, files[KILN_FILE_MODEL].name);
+}
+
 kiln_status kiln_source_open(const char *model, const char *weights, kiln_source **out_source) {
     *out_source = NULL;
-    kiln_source_file files[] = {{KILN_FILE_MODEL, model}, {KILN_FILE_WEIGHTS, weights}};
-    const kiln_embedded_file *built_in = find_built_in(model);
-    kiln_status status = built_in
-                             ? kiln_blob_borrow(built_in->data, built_in->size, &files[0].bytes)
-                             : kiln_blob_map_file(model, &files[0].bytes);
-    if (!status && weights)
-        status = kiln_blob_map_file(weights, &files[1].bytes);
-    if (!status)
-        status = kiln_source_create(files, weights ? 2 : 1, out_source);
-    kiln_blob_release(files[0].bytes);
-    kiln_blob_release(files[1].bytes);
-    if (*out_source && !built_in && (status = record_folder(*out_source, model))) {
+    kiln_source_file files[KILN_FILE_ROLES] = {
+        [KILN_FILE_MODEL].name = model, [KILN_FILE_WEIGHTS].name = weights};
+    kiln_arena arena = {0};
+    kiln_status status = open_files(&arena, files, out_source);
+    for (int role = 0; role < KILN_FILE_ROLES; role++)
+        kiln_blob_release(files[role].bytes);
+    kiln_arena_free(&arena);
+    if (status) {
         kiln_source_close(*out_source);
         *out_source = NULL;
     }
@@ -141,7 +201,7 @@ void kiln_source_close(kiln_source *source) {
 }
 
 const char *kiln_source_name(const kiln_source *source) {
-    return source->model.name;
+    return source->name;
 }
 
 bool kiln_source_has_weights(const kiln_source *source) {
@@ -160,6 +220,36 @@ kiln_source_file kiln_source_file_at(const kiln_source *source, int index) {
     kiln_source_file file = source->list->files.items[index];
     pthread_mutex_unlock(&source->list->lock);
     return file;
+}
+
+kiln_source_file kiln_source_find(const kiln_source *source, kiln_file_role role) {
+    for (int i = 0; i < kiln_source_file_count(source); i++)
+        if (kiln_source_file_at(source, i).role == role)
+            return kiln_source_file_at(source, i);
+    return (kiln_source_file){role};
+}
+
+const kiln_nvinfer *kiln_source_nvinfer(const kiln_source *source) {
+    return source->nvinfer;
+}
+
+kiln_status kiln_source_attach(kiln_source *source, kiln_source_file file) {
+    KILN_TRY(list_file(source->list, file));
+    kiln_source_file *files = source->list->files.items;
+    for (int i = 0; i < source->list->files.count - 1; i++)
+        if (files[i].role == file.role) {
+            kiln_blob_release(files[i].bytes);
+            files[i] = files[--source->list->files.count];
+        }
+    return NULL;
+}
+
+kiln_status kiln_source_attach_path(kiln_source *source, kiln_file_role role, const char *path) {
+    kiln_source_file file = {role, path};
+    KILN_TRY(kiln_blob_map_file(path, &file.bytes));
+    kiln_status status = kiln_source_attach(source, file);
+    kiln_blob_release(file.bytes);
+    return status;
 }
 
 /* Follows links and dots first, so that neither leads out of the folder. */
@@ -285,9 +375,30 @@ static kiln_status run_importer(const kiln_import_job *job) {
     return kiln_fail(KILN_UNSUPPORTED, "%s: this format is not supported", job->model.name);
 }
 
+/* The configuration's batch and size hold where the caller chooses none. */
+static kiln_import_options with_nvinfer(const kiln_nvinfer *config, kiln_import_options options,
+                                        kiln_input_shape *storage) {
+    if (!config || options.shape_count)
+        return options;
+    if (!options.batch)
+        options.batch = config->batch;
+    if (config->input_dims.count) {
+        const double *dims = config->input_dims.items;
+        *storage =
+            (kiln_input_shape){NULL, KILN_SHAPE(kiln_chosen_batch(&options), (int64_t)dims[0],
+                                                (int64_t)dims[1], (int64_t)dims[2])};
+        options.shapes = storage;
+        options.shape_count = 1;
+    }
+    return options;
+}
+
 kiln_status kiln_source_import(const kiln_source *source, const kiln_import_options *options,
                                kiln_graph **out_graph) {
     *out_graph = NULL;
+    kiln_input_shape configured_shape;
+    kiln_import_options configured = with_nvinfer(source->nvinfer, *options, &configured_shape);
+    options = &configured;
     KILN_TRY(kiln_annotate(check_options(options), "%s", source->model.name));
     kiln_builder builder = {0};
     KILN_TRY(kiln_graph_create(&builder.graph));

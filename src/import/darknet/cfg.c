@@ -1,7 +1,7 @@
 #include "import/darknet/cfg.h"
 
-#include "base/text.h"
 #include "import/format.h"
+#include "import/lines.h"
 
 #include <string.h>
 
@@ -42,20 +42,11 @@ static kiln_status add_line(kiln_arena *arena, char *text, int line, kiln_cfg *c
 
 kiln_status kiln_cfg_parse(kiln_arena *arena, const kiln_blob *bytes, kiln_cfg *out_cfg) {
     *out_cfg = (kiln_cfg){0};
-    char *text = kiln_arena_strndup(arena, bytes->data, bytes->size);
-    if (!text)
-        return kiln_no_memory();
-    const char *end = text + bytes->size;
-    text += kiln_bom_length(text, bytes->size);
-    for (int line = 1; text < end; line++) {
-        char *line_end = text + strcspn(text, "\r\n");
-        if (line_end < end && !*line_end)
-            return kiln_fail(KILN_BAD_INPUT, "line %d: holds a zero byte, so it is damaged", line);
-        char *next = line_end + (line_end[0] == '\r' && line_end[1] == '\n' ? 2 : 1);
-        *line_end = '\0';
-        KILN_TRY(kiln_annotate(add_line(arena, text, line, out_cfg), "line %d", line));
-        text = next;
-    }
+    kiln_lines lines;
+    KILN_TRY(kiln_lines_start(arena, bytes, &lines));
+    for (char *text; (text = kiln_lines_next(&lines));)
+        KILN_TRY(
+            kiln_annotate(add_line(arena, text, lines.number, out_cfg), "line %d", lines.number));
     return NULL;
 }
 

@@ -1,0 +1,124 @@
+#include "backend/host_threads.h"
+#include "vision/setup.h"
+#include "vision/stored_options.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* From this many pictures on, a GPU takes them in batches. */
+enum {
+    MANY_PICTURES = 256,
+    GPU_BATCH = 4
+};
+
+static kiln_status check_options(const kiln_vision_options *options) {
+    const kiln_rectangle *crop = &options->crop;
+    bool has_crop = crop->x || crop->y || crop->width || crop->height;
+    if (has_crop && (crop->x < 0 || crop->y < 0 || crop->width < 1 || crop->height < 1))
+        return kiln_fail(KILN_BAD_ARGUMENT,
+                         "a crop needs a corner from 0 up, and a size from 1 up");
+    if ((unsigned)options->fit > KILN_FIT_CROP ||
+        (unsigned)options->channels > KILN_CHANNELS_GRAY || options->top < 0)
+        return kiln_fail(KILN_BAD_ARGUMENT,
+                         "the fit, the channel order or the count of classes is impossible");
+    if (!(options->threshold >= 0 && options->threshold <= 1 && options->nms >= 0 &&
+          options->nms <= 1))
+        return kiln_fail(KILN_BAD_ARGUMENT, "the score and NMS thresholds lie between 0 and 1");
+    for (int c = 0; c < 3; c++)
+        if (!isfinite(options->mean[c]) || !isfinite(options->scale[c]))
+            return kiln_fail(KILN_BAD_ARGUMENT, "the mean and the scale must be finite");
+    return NULL;
+}
+
+/* With enough pictures a processor does best with one on each core, where no core waits for
+ * another. With few, all cores work on each, while a second lane decodes the next. A GPU needs
+ * every core to decode for it. */
+static kiln_status open_device(kiln_pipeline *pipeline, const kiln_build_options *build,
+                               int64_t pictures) {
+    int threads = build->threads ? build->threads : kiln_available_threads();
+    KILN_TRY(kiln_device_open(build->device, build->threads, &build->observer, &pipeline->device));
+    bool is_cpu = strcmp(pipeline->device->backend->name, "cpu") == 0;
+    bool splits_cores = is_cpu && threads > 1 && pictures >= 2 * (int64_t)threads;
+    pipeline->samples_on_device = !is_cpu;
+    pipeline->lanes =
+        pipeline->device->is_gpu || splits_cores ? threads : (int)kiln_min(threads, 2);
+    if (!splits_cores)
+        return NULL;
+    kiln_device_close(pipeline->device);
+    pipeline->device = NULL;
+    return kiln_device_open("cpu", 1, NULL, &pipeline->device);
+}
+
+static kiln_status import_graph(kiln_setup *setup, const kiln_model *model,
+                                const kiln_build_options *build, int64_t pictures) {
+    if (setup->pipeline->device->is_gpu && pictures >= MANY_PICTURES && !build->batch_count &&
+        !build->shape_count) {
+        kiln_build_options batched = *build;
+        batched.batches = (const int[]){GPU_BATCH};
+        batched.batch_count = 1;
+        kiln_status_free(
+            kiln_model_import(model, &batched, KILN_IMPORT_TO_RUN, &setup->builder.graph));
+        if (setup->builder
+                .graph) /* else its batch is fixed, or the next import says what is wrong */
+            return NULL;
+    }
+    return kiln_model_import(model, build, KILN_IMPORT_TO_RUN, &setup->builder.graph);
+}
+
+static kiln_status adapt_graph(kiln_setup *setup) {
+    KILN_TRY(kiln_setup_measure_input(setup));
+    KILN_TRY(kiln_setup_outputs(setup));
+    KILN_TRY(kiln_setup_fit_labels(setup));
+    return kiln_setup_inputs(setup);
+}
+
+static kiln_status assemble(kiln_setup *setup, const kiln_model *model,
+                            const kiln_build_options *given, int64_t pictures) {
+    kiln_pipeline *pipeline = setup->pipeline;
+    kiln_build_options build;
+    KILN_TRY(kiln_recall_vision_options(model->source, &setup->options));
+    KILN_TRY(check_options(&setup->options));
+    KILN_TRY(kiln_model_resolve_options(model, given, &pipeline->arena, &build));
+    KILN_TRY(open_device(pipeline, &build, pictures));
+    KILN_TRY(import_graph(setup, model, &build, pictures));
+    KILN_TRY(kiln_setup_read_labels(setup));
+    KILN_TRY(kiln_annotate(adapt_graph(setup), "%s", model->name));
+    kiln_graph *graph = setup->builder.graph;
+    setup->builder.graph = NULL;
+    KILN_TRY(
+        kiln_engine_build_graph(pipeline->device, model->name, graph, &build, &pipeline->engine));
+    pipeline->info.engine = pipeline->engine;
+    pipeline->lanes =
+        (int)kiln_min(pipeline->lanes, kiln_max(1, kiln_ceil_div(pictures, pipeline->info.batch)));
+    return NULL;
+}
+
+kiln_status kiln_pipeline_create(const kiln_model *model, const kiln_build_options *build,
+                                 const kiln_vision_options *options, kiln_task task,
+                                 int64_t pictures, kiln_pipeline **out_pipeline) {
+    *out_pipeline = NULL;
+    kiln_pipeline *pipeline = calloc(1, sizeof *pipeline);
+    if (!pipeline)
+        return kiln_no_memory();
+    pipeline->task = task;
+    kiln_setup setup = {pipeline, model->source, kiln_source_nvinfer(model->source)};
+    if (options)
+        setup.options = *options;
+    kiln_status status = assemble(&setup, model, build, pictures);
+    kiln_graph_destroy(setup.builder.graph);
+    if (status)
+        kiln_pipeline_destroy(pipeline);
+    else
+        *out_pipeline = pipeline;
+    return status;
+}
+
+void kiln_pipeline_destroy(kiln_pipeline *pipeline) {
+    if (!pipeline)
+        return;
+    kiln_engine_destroy(pipeline->engine);
+    kiln_device_close(pipeline->device);
+    kiln_arena_free(&pipeline->arena);
+    free(pipeline);
+}
