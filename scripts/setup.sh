@@ -75,7 +75,8 @@ set_up_build() {
 
 # set_up_tests [PACKAGE...]: PoCL runs the GPU kernels on the processor.
 set_up_tests() {
-    set_up_build libcmocka-dev pocl-opencl-icd ocl-icd-libopencl1 python3-venv python3-dev "$@"
+    set_up_build libcmocka-dev pocl-opencl-icd ocl-icd-libopencl1 python3-venv python3-dev \
+        ffmpeg:ffmpeg "$@"
     install_python_packages tests/requirements.txt
     provide_nvrtc
 }

@@ -10,11 +10,10 @@ from harness import SCORE_TOLERANCE, cases, disagreement, overlap
 # Each network costs OpenCL on a processor a compile for every layer, so only these run there by
 # default. Between them they hold the three formats, depthwise convolutions and an SSD head.
 TRAINED_ON_EVERY_DEVICE = {
-    "caffe-lenet-mnist",
-    "caffe-mtcnn-pnet",
-    "caffe-yufacedetectnet-v1-ssd",
-    "darknet-yoloface-50k",
-    "onnx-mnist",
+    ("caffe-lenet-mnist", "fp16"),
+    ("caffe-yufacedetectnet-v1-ssd", "fp32"),
+    ("darknet-yoloface-50k", "fp16"),
+    ("onnx-mnist", "fp32"),
 }
 
 # A DetectionOutput row is: image, class, score, left, top, right, bottom.
@@ -81,6 +80,7 @@ def test_layer(kiln, case, target, tmp_path):
 @pytest.mark.parametrize("case", cases("trained"), ids=str)
 def test_trained(kiln, case, target, exhaustive, tmp_path):
     compiles_slowly = target.is_slow and target.device != "reference"
-    if compiles_slowly and not exhaustive and case["name"] not in TRAINED_ON_EVERY_DEVICE:
+    is_chosen = exhaustive or (case["name"], target.precision) in TRAINED_ON_EVERY_DEVICE
+    if compiles_slowly and not is_chosen:
         pytest.skip("slow on this device (--exhaustive runs it)")
     assert_agrees(kiln, case, target, tmp_path)

@@ -75,7 +75,7 @@ def test_can_be_timed(kiln, case, target, exhaustive):
     by_default = TIMED_ON_SLOW_DEVICES if target.is_slow else TIMED_ON_THE_CPU
     if not (exhaustive or target.is_gpu or case["name"] in by_default):
         pytest.skip("slow on this device (--exhaustive runs it)")
-    options = [*shape_option(recorded(case)), *target.options, "--no-tune"]
+    options = [*shape_option(recorded(case)), *target.options, "--no-tune", "--no-ceilings"]
     report = kiln.json("time", *case.files, *options, "--runs", 2, "--warmup", 0)
     assert report["precision"] == target.precision
     assert 0 < report["latency_ms"]["min"] <= report["latency_ms"]["median"]
