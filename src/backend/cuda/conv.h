@@ -39,13 +39,13 @@ typedef struct kiln_cuda_conv {
 
 /* The order in which a kernel wants its weights. */
 typedef struct kiln_cuda_weight_layout {
-    int tile_columns;  /* packed together */
-    int group_columns; /* each group's, as padded */
-    int lane_channels; /* consecutive output channels that end in one lane */
+    int tile_columns;     /* packed together */
+    int group_columns;    /* each group's, as padded */
+    int lane_channels;    /* consecutive output channels that end in one lane */
     bool pixels_are_rows; /* of the matrix product; else output channels are */
-    int vector; /* input channels that stay together */
-    int spread[8]; /* where each lies from the vector's start */
-    int column_halves; /* K, as padded */
+    int vector;           /* input channels that stay together */
+    int spread[8];        /* where each lies from the vector's start */
+    int column_halves;    /* K, as padded */
     int chunk;
     /* Where a vector starts among its tile's halves. `column` counts within the tile. */
     int64_t (*place)(const kiln_cuda_conv *conv, const struct kiln_cuda_weight_layout *layout,

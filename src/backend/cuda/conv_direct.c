@@ -8,8 +8,8 @@ static int warp_steps(const kiln_cuda_conv *conv, int warps_k) {
                               4 * warps_k);
 }
 
-/* [step][product][half of the step][lane][pair][row], where a step is four vectors, a product has 16
- * rows, and a lane has two rows and one of the vectors. */
+/* [step][product][half of the step][lane][pair][row], where a step is four vectors, a product has
+ * 16 rows, and a lane has two rows and one of the vectors. */
 static int64_t place(const kiln_cuda_conv *conv, const kiln_cuda_weight_layout *layout, int column,
                      int tap, int channel) {
     int64_t vector = (int64_t)tap * ((conv->in_c + 7) / 8) + channel / 8;
@@ -47,7 +47,6 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     kiln_cuda_define(text, "WARPS_K", t->warps_k);
     kiln_cuda_define(text, "WEIGHT_DEPTH", t->weight_depth);
     kiln_cuda_define(text, "INPUT_DEPTH", t->input_depth);
-    
 }
 
 /* Puts as many steps in flight as fit. Returns the registers that a thread then needs, or 0. */

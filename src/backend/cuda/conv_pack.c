@@ -8,7 +8,6 @@
 
 #include <math.h>
 
-
 typedef struct recipe {
     kiln_cuda_conv conv;
     kiln_cuda_weight_layout layout;

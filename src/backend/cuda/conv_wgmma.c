@@ -234,7 +234,8 @@ static bool has_registers(const kiln_cuda_conv *conv, const kiln_cuda_tiling *ti
     int needed = 40 + sums + (conv->residual ? sums / 2 / t->split : 0);
     int limit = 512 / (int)kiln_ceil_div(g->threads * tiling->groups_per_unit, 128) / 8 * 8;
     /* The assembler wants one product to fit before any registers are handed over. */
-    return t->tile_columns / 2 + 28 <= limit && needed <= (t->rebalances ? math_registers(g->warpgroups) : kiln_min(limit, 248));
+    return t->tile_columns / 2 + 28 <= limit &&
+           needed <= (t->rebalances ? math_registers(g->warpgroups) : kiln_min(limit, 248));
 }
 
 /* A group takes a whole multiprocessor, or half with the other half left to the next layer, or half

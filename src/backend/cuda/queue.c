@@ -29,6 +29,7 @@ void kiln_cuda_destroy_queue(kiln_gpu_queue *queue) {
     if (queue->own)
         kiln_status_free(KILN_CUDA_IN(queue->device, cuStreamDestroy, queue->own));
     kiln_cuda_driver.release(&queue->device->gpu, queue->run_log);
+    kiln_cuda_driver.unload(&queue->device->gpu, queue->marker);
     free(queue);
 }
 

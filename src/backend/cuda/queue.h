@@ -12,7 +12,9 @@ struct kiln_gpu_queue {
     kiln_cuda_device *device;
     CUstream own, stream; /* `stream` is the one in use: `own`, or a caller's */
     CUevent handover;
-    kiln_gpu_memory *run_log; /* for timing runs, made on first use */
+    /* For timing, made on first use. */
+    kiln_gpu_memory *run_log;
+    kiln_gpu_function *marker;
 };
 
 kiln_status kiln_cuda_create_queue(kiln_gpu_device *device, kiln_gpu_queue **out_queue);

@@ -133,7 +133,7 @@ void kiln_cuda_destroy_sequence(kiln_gpu_sequence *sequence) {
     discard(sequence->api, &sequence->plain);
     discard(sequence->api, &sequence->stamped);
     kiln_cuda_leave(device, NULL);
-    kiln_cuda_driver.unload(&device->gpu, sequence->marker.function);
+
     kiln_cuda_driver.release(&device->gpu, sequence->launch_logs);
     free(sequence);
 }
@@ -205,8 +205,9 @@ kiln_status kiln_cuda_time_runs(kiln_gpu_sequence *sequence, int count, double *
 }
 
 /* A kernel that does nothing but note the end of the last launch. */
-static kiln_status load_marker(kiln_cuda_device *device, kiln_gpu_launch *marker) {
-    static const kiln_gpu_kernel kernel = {.name = "marker", .groups = 1, .threads = 1};
+static const kiln_gpu_kernel marker = {.name = "marker", .groups = 1, .threads = 1};
+
+static kiln_status load_marker(kiln_cuda_device *device, kiln_gpu_function **out_function) {
     kiln_text source = {0};
     kiln_text_printf(&source,
                      "#define THREADS 1\n%s\nKERNEL run(STEP_PARAMETERS) { WAIT_FOR_INPUTS(); }\n",
@@ -215,8 +216,7 @@ static kiln_status load_marker(kiln_cuda_device *device, kiln_gpu_launch *marker
     kiln_status status = source.failed ? kiln_no_memory()
                                        : kiln_cuda_compile(&device->compiler, source.data, &binary);
     if (!status)
-        status = kiln_cuda_driver.load(&device->gpu, binary, &kernel, &marker->function);
-    marker->kernel = &kernel;
+        status = kiln_cuda_driver.load(&device->gpu, binary, &marker, out_function);
     kiln_blob_release(binary);
     kiln_text_free(&source);
     return status;
@@ -224,8 +224,9 @@ static kiln_status load_marker(kiln_cuda_device *device, kiln_gpu_launch *marker
 
 static kiln_status record_stamped(kiln_gpu_sequence *sequence, size_t log_bytes) {
     kiln_cuda_device *device = sequence->queue->device;
-    if (!sequence->marker.function)
-        KILN_TRY(load_marker(device, &sequence->marker));
+    if (!sequence->queue->marker)
+        KILN_TRY(load_marker(device, &sequence->queue->marker));
+    sequence->marker = (kiln_gpu_launch){&marker, sequence->queue->marker};
     if (!sequence->launch_logs)
         KILN_TRY(kiln_cuda_driver.allocate(&device->gpu, log_bytes, &sequence->launch_logs));
     kiln_cuda_enter(device);

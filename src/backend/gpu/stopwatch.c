@@ -56,31 +56,33 @@ void kiln_gpu_stopwatch_reserve(kiln_gpu_stopwatch *watch, int step) {
     }
 }
 
-static kiln_status fill_stand_ins(kiln_gpu_stopwatch *watch, const kiln_blob *noise) {
-    const kiln_gpu_driver *driver = watch->device->driver;
-    for (int kind = 0; kind < KILN_STAND_IN_KINDS; kind++) {
-        size_t bytes = watch->bytes[kind];
-        KILN_TRY(driver->allocate(watch->device, bytes + KILN_GPU_SLACK, &watch->stand_ins[kind]));
-        for (size_t done = 0; done < bytes; done += noise->size)
-            KILN_TRY(driver->upload(watch->queue, (kiln_gpu_address){watch->stand_ins[kind], done},
-                                    noise->data, kiln_min(noise->size, bytes - done)));
-    }
-    return NULL;
+kiln_status kiln_gpu_allocate_noise(kiln_gpu_device *device, kiln_gpu_queue *queue, size_t bytes,
+                                    kiln_gpu_memory **out_memory) {
+    const kiln_gpu_driver *driver = device->driver;
+    KILN_TRY(driver->allocate(device, bytes + KILN_GPU_SLACK, out_memory));
+    kiln_blob *noise;
+    KILN_TRY(kiln_blob_create(kiln_min(NOISE_BYTES, bytes), &noise));
+    /* Each word is two halves of magnitude 1/32 to 1/4, and also one small, normal float. */
+    uint32_t *words = noise->data;
+    for (uint32_t i = 0; i < noise->size / sizeof *words; i++)
+        words[i] = (kiln_random_bits(1, i) & 0x87ff87ffU) + 0x2c002800U;
+    kiln_status status = NULL;
+    for (size_t done = 0; done < bytes && !status; done += noise->size)
+        status = driver->upload(queue, (kiln_gpu_address){*out_memory, done}, noise->data,
+                                kiln_min(noise->size, bytes - done));
+    status = kiln_gpu_finish_after(driver, queue, status);
+    kiln_blob_release(noise);
+    return status;
 }
 
 kiln_status kiln_gpu_stopwatch_start(kiln_gpu_stopwatch *watch) {
     const kiln_gpu_driver *driver = watch->device->driver;
     KILN_TRY(driver->create_queue(watch->device, &watch->queue));
     KILN_TRY(driver->allocate(watch->device, sizeof(int), &watch->overflow));
-    kiln_blob *noise;
-    KILN_TRY(kiln_blob_create(NOISE_BYTES, &noise));
-    /* Each word is two halves of magnitude 1/32 to 1/4, and also one small, normal float. */
-    uint32_t *words = noise->data;
-    for (uint32_t i = 0; i < NOISE_BYTES / sizeof *words; i++)
-        words[i] = (kiln_random_bits(1, i) & 0x87ff87ffU) + 0x2c002800U;
-    kiln_status status = kiln_gpu_finish_after(driver, watch->queue, fill_stand_ins(watch, noise));
-    kiln_blob_release(noise);
-    return status;
+    for (int kind = 0; kind < KILN_STAND_IN_KINDS; kind++)
+        KILN_TRY(kiln_gpu_allocate_noise(watch->device, watch->queue, watch->bytes[kind],
+                                         &watch->stand_ins[kind]));
+    return NULL;
 }
 
 void kiln_gpu_stopwatch_stop(kiln_gpu_stopwatch *watch) {
@@ -96,6 +98,11 @@ static int compare_times(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
+double kiln_gpu_median(double *times, int count) {
+    qsort(times, count, sizeof *times, compare_times);
+    return times[(count - 1) / 2];
+}
+
 static kiln_status time_sequence(const kiln_gpu_driver *driver, kiln_gpu_sequence *sequence,
                                  double budget_ms, double *out_ms) {
     double times[MAX_RUNS];
@@ -105,8 +112,7 @@ static kiln_status time_sequence(const kiln_gpu_driver *driver, kiln_gpu_sequenc
     if (runs < 3)
         return NULL;
     KILN_TRY(driver->time_runs(sequence, runs, times));
-    qsort(times, runs, sizeof *times, compare_times);
-    *out_ms = times[(runs - 1) / 2];
+    *out_ms = kiln_gpu_median(times, runs);
     return NULL;
 }
 

@@ -33,4 +33,12 @@ kiln_status kiln_gpu_stopwatch_time(kiln_gpu_stopwatch *watch, int step,
                                     const kiln_gpu_kernel *kernel, kiln_gpu_function *function,
                                     double budget_ms, double *out_us);
 
+/* Memory full of values that are small and finite as halves and as floats. The caller releases it,
+ * also after a failure. */
+kiln_status kiln_gpu_allocate_noise(kiln_gpu_device *device, kiln_gpu_queue *queue, size_t bytes,
+                                    kiln_gpu_memory **out_memory);
+
+/* Sorts the times. */
+double kiln_gpu_median(double *times, int count);
+
 #endif

@@ -1,5 +1,5 @@
 /* Picks and loads a kernel for each task: from the cache, or by compiling and timing candidates. */
-#include "backend/gpu/cache.h"
+#include "backend/gpu/contest.h"
 #include "backend/gpu/program.h"
 #include "backend/gpu/stopwatch.h"
 #include "base/clock.h"
@@ -14,23 +14,8 @@
 #define FINALISTS 3
 #define FINALIST_MARGIN 1.15 /* a candidate slower than the best by this factor is out */
 
-typedef struct trial {
-    const kiln_gpu_kernel *kernel;
-    kiln_blob *binary;
-    kiln_gpu_function *function; /* NULL until it is built, and if the device cannot run it */
-    kiln_status refusal;         /* why it cannot */
-    double compile_ms, time_us;
-    bool is_finalist;
-} trial;
-
-/* All the tasks that have one list of candidates. */
-typedef struct contest {
-    int step; /* the first of them */
-    const kiln_gpu_task *task;
-    trial *trials;        /* by candidate */
-    kiln_gpu_entry entry; /* has a binary once there is a winner */
-    bool was_cached;
-} contest;
+typedef kiln_gpu_trial trial;
+typedef kiln_gpu_contest contest;
 
 typedef struct tuner {
     kiln_gpu_program *program;
@@ -60,7 +45,8 @@ static kiln_status find_contest(tuner *t, kiln_map *by_key, int step, contest **
     if (!c || !trials)
         return kiln_no_memory();
     for (int i = 0; i < task->candidates.count; i++)
-        trials[i] = (trial){.kernel = &task->candidates.items[i], .time_us = INFINITY};
+        trials[i] = (trial){
+            .kernel = &task->candidates.items[i], .time_us = INFINITY, .in_network_us = INFINITY};
     *c = (contest){.step = step, .task = task, .trials = trials, .entry.key = key};
     KILN_TRY(KILN_APPEND(&t->arena, t->contests, c));
     return kiln_map_put(&t->arena, by_key, c->entry.key.text, c);
@@ -198,9 +184,11 @@ static void log_contest(const char *path, const contest *c) {
     for (int i = 0; i < c->task->candidates.count; i++) {
         const trial *candidate = &c->trials[i];
         kiln_gpu_describe_task(c->task, &lines);
-        kiln_text_printf(&lines, "\t%s\testimate %.2f us\tmeasured %.2f us\tcompiled %.0f ms%s\n",
+        kiln_text_printf(&lines,
+                         "\t%s\testimate %.2f us\tmeasured %.2f us\tin the network %.2f "
+                         "us\tcompiled %.0f ms%s\n",
                          candidate->kernel->name, candidate->kernel->estimate_us,
-                         candidate->time_us, candidate->compile_ms,
+                         candidate->time_us, candidate->in_network_us, candidate->compile_ms,
                          i == c->entry.choice ? "\tchosen" : "");
     }
     FILE *file = lines.failed ? NULL : fopen(path, "ae");
@@ -212,15 +200,14 @@ static void log_contest(const char *path, const contest *c) {
 }
 
 static void declare_winner(const tuner *t, contest *c) {
-    const trial *winner = fastest(c, true) ? fastest(c, true) : fastest(c, false);
-    c->entry.choice = (int)(winner - c->trials);
-    c->entry.binary = kiln_blob_retain(winner->binary);
+    c->entry.binary = kiln_blob_retain(c->trials[c->entry.choice].binary);
     kiln_gpu_cache_store(&t->cache, &c->entry);
     if (t->tuning->log_path)
         log_contest(t->tuning->log_path, c);
 }
 
-static kiln_status decide_contests(const tuner *t, kiln_gpu_stopwatch *watch) {
+/* Gives each contest its fastest candidate, timed alone. */
+static kiln_status run_races(const tuner *t, kiln_gpu_stopwatch *watch, bool *out_raced) {
     int races = 0, done = 0;
     for (int i = 0; i < t->contests.count; i++) {
         if (runnable_count(t->contests.items[i]) > 1) {
@@ -228,6 +215,7 @@ static kiln_status decide_contests(const tuner *t, kiln_gpu_stopwatch *watch) {
             races++;
         }
     }
+    *out_raced = races > 0;
     if (races)
         KILN_TRY(kiln_gpu_stopwatch_start(watch));
     for (int i = 0; i < t->contests.count; i++) {
@@ -236,8 +224,8 @@ static kiln_status decide_contests(const tuner *t, kiln_gpu_stopwatch *watch) {
             KILN_TRY(race(watch, c));
             KILN_TRY(kiln_progress(t->observer, "tuning kernels", ++done, races));
         }
-        if (!c->was_cached)
-            declare_winner(t, c);
+        c->entry.choice =
+            (int)((fastest(c, true) ? fastest(c, true) : fastest(c, false)) - c->trials);
     }
     return NULL;
 }
@@ -283,9 +271,16 @@ static kiln_status choose(tuner *t) {
     KILN_TRY(build_trials(t));
 
     kiln_gpu_stopwatch watch = {t->program->device, lowered};
-    kiln_status status = decide_contests(t, &watch);
+    bool raced;
+    kiln_status status = run_races(t, &watch, &raced);
     kiln_gpu_stopwatch_stop(&watch);
-    return status ? status : hand_over_winners(t);
+    KILN_TRY(status);
+    if (raced)
+        KILN_TRY(kiln_gpu_rehearse(t->program->device, lowered, t->contest_of_step, t->observer));
+    for (int i = 0; i < t->contests.count; i++)
+        if (!t->contests.items[i]->was_cached)
+            declare_winner(t, t->contests.items[i]);
+    return hand_over_winners(t);
 }
 
 static void discard_contest(kiln_gpu_device *device, contest *c) {
