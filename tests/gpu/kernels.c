@@ -1,9 +1,11 @@
 /* The portable kernels inside a network, where tensors are channels-last, padded and FP16, with
  * each candidate forced in turn. An operator on its own is the business of tests/operators.
  *
- * A GPU runs every candidate in both precisions. A processor compiles too slowly for that, so each
- * case takes one candidate and one precision there, unless KILN_TEST_EVERY_KERNEL is set. */
+ * Compiling every candidate in both precisions takes minutes, so each case takes one of each. With
+ * KILN_TEST_EVERY_KERNEL=I/N, every N-th case from the I-th on takes them all; 0/1 is everything.
+ */
 #include "backend/gpu/program.h"
+#include "base/random.h"
 #include "gpu/rig.h"
 
 #include <math.h>
@@ -20,9 +22,11 @@ typedef struct kernel_case {
     bool is_bare; /* reads the graph's input and writes its output */
 } kernel_case;
 
-#define WINDOW(size, stride, dilation, pad)                                          \
-    {                                                                                \
-        {size, size}, {stride, stride}, {dilation, dilation}, {pad, pad}, {pad, pad} \
+#define WINDOW(size, stride, dilation, pad)                                 \
+    {                                                                       \
+        {size, size}, {stride, stride}, {dilation, dilation}, {pad, pad}, { \
+            pad, pad                                                        \
+        }                                                                   \
     }
 
 static kiln_tensor *plain(kiln_builder *b, kiln_tensor *x, const kernel_case *c) {
@@ -99,16 +103,64 @@ static kiln_tensor *pool_and_unpool(kiln_builder *b, kiln_tensor *x, const kerne
 static kiln_tensor *top_k_and_gather(kiln_builder *b, kiln_tensor *x, const kernel_case *c) {
     kiln_tensor *best[KILN_MAX_NODE_OUTPUTS];
     kiln_emit_node(b, KILN_OP_TOP_K, &c->attrs, &x, 1, best);
-    kiln_tensor *again = kiln_emit(b, KILN_OP_GATHER_ELEMENTS,
-                                   &(kiln_attrs){.axis = c->attrs.top_k.axis},
-                                   (kiln_tensor *[]){x, best[1]}, 2);
+    kiln_tensor *again =
+        kiln_emit(b, KILN_OP_GATHER_ELEMENTS, &(kiln_attrs){.axis = c->attrs.top_k.axis},
+                  (kiln_tensor *[]){x, best[1]}, 2);
     return kiln_emit_binary(b, KILN_BINARY_ADD, best[0], again);
+}
+
+static kiln_tensor *integers(kiln_builder *b, kiln_tensor *x, float scale, float shift) {
+    x = kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_LINEAR, scale, shift});
+    return kiln_emit_cast(b, x, KILN_INT32);
+}
+
+/* Taps at random, some of them padding and some past the end. */
+static kiln_tensor *sample_picture(kiln_builder *b, kiln_tensor *x, const kernel_case *c) {
+    enum {
+        TAP_COUNT = 2 * (9 + 11)
+    };
+    kiln_tap taps[TAP_COUNT];
+    for (int i = 0; i < TAP_COUNT; i++) {
+        int32_t weight = (int32_t)(kiln_random_bits(1, i) >> 8);
+        taps[i] = (kiln_tap){i * 37 % 160 - 8, i * 53 % 170, weight, KILN_TAP_ONE - weight};
+    }
+    kiln_tensor *pixels = kiln_emit_cast(b, integers(b, x, 128, 128), KILN_UINT8);
+    kiln_tensor *inputs[] = {kiln_emit_reshape(b, pixels, KILN_SHAPE(2, 300)),
+                             kiln_add_constant(b, KILN_INT32, KILN_SHAPE(2, 9 + 11, 4), taps)};
+    return kiln_emit(b, KILN_OP_SAMPLE_PICTURE, &c->attrs, inputs, 2);
+}
+
+/* A first page that is full, and a last one that is not. */
+static kiln_tensor *select_boxes(kiln_builder *b, kiln_tensor *x, const kernel_case *c) {
+    kiln_attrs attrs = {.select_boxes = {30,
+                                         25,
+                                         2,
+                                         5,
+                                         {0, 1, 7500, 750},
+                                         {3000, 1, 7500, 750},
+                                         .scores = {3750, 1, 7500, 750},
+                                         KILN_CENTRE_LOGISTIC,
+                                         KILN_SIZE_EXPONENTIAL,
+                                         8,
+                                         4,
+                                         0,
+                                         0.5f,
+                                         0.1f,
+                                         .best_class_only = c->filters,
+                                         .capacity = 200}};
+    kiln_tensor *inputs[] = {x, rig_weights(b, KILN_SHAPE(2, 2), 9),
+                             kiln_add_constant(b, KILN_INT32, KILN_SHAPE(2), (int32_t[]){0, 1})};
+    return kiln_emit(b, KILN_OP_SELECT_BOXES, &attrs, inputs, 3);
 }
 
 #define CONV(name, op, n, c, h, w, filters, window, groups, is_bare) \
     { name, conv, {n, c, h, w}, op, {.conv = {window, groups}}, filters, is_bare }
-#define POOL(name, c, h, w, kind, window) \
-    { name, plain, {2, c, h, w}, KILN_OP_POOL, {.pool = {kind, window, {1, 0}}} }
+#define POOL(name, c, h, w, kind, window)          \
+    {                                              \
+        name, plain, {2, c, h, w}, KILN_OP_POOL, { \
+            .pool = { kind, window, {1, 0} }       \
+        }                                          \
+    }
 
 static const kernel_case cases[] = {
     CONV("depthwise", KILN_OP_CONV, 2, 20, 9, 11, 20, WINDOW(3, 1, 1, 1), 20, false),
@@ -143,6 +195,14 @@ static const kernel_case cases[] = {
     {"pad", plain, {2, 20, 9, 11}, KILN_OP_PAD, {.pad = {0, {0, 0, 4, 5}, {0, 0, 5, 6}, 0.5}}},
     {"unpool", pool_and_unpool, {2, 5, 9, 11}, .attrs.pool = {0, WINDOW(3, 2, 1, 1)}, 0, true},
     {"top 3", top_k_and_gather, {2, 20, 9, 11}, .attrs.top_k = {1, 3}},
+    {"sample picture",
+     sample_picture,
+     {2, 3, 10, 10},
+     .attrs.sample = {9, 11, 3, {{0, 0, 1}, {0, 2, 0}, {3, 0, 1}}, {1, 2, 3}, 127},
+     0,
+     true},
+    {"select boxes", select_boxes, {2, 20, 30, 25}, .is_bare = true},
+    {"select best boxes", select_boxes, {2, 20, 30, 25}, .filters = 1, true},
     {"top 300", top_k_and_gather, {2, 1, 1, 2100}, .attrs.top_k = {3, 300}, 0, true},
 };
 
@@ -192,12 +252,14 @@ static int check_candidate(kiln_device *device, const kernel_case *c, kiln_preci
 static void every_case_agrees_with_the_reference(void **state) {
     static const kiln_precision precisions[] = {KILN_PRECISION_FP16, KILN_PRECISION_FP32};
     kiln_device *device = *state;
-    bool tries_all = device->is_gpu || getenv("KILN_TEST_EVERY_KERNEL");
-    int failures = 0;
-    for (int i = 0; i < (int)KILN_COUNT_OF(cases); i++) {
-        if (!tries_all)
+    const char *share = getenv("KILN_TEST_EVERY_KERNEL");
+    char *slash = NULL;
+    int first = share ? (int)strtol(share, &slash, 10) : 0, failures = 0;
+    int step = share && *slash ? (int)kiln_max(strtol(slash + 1, NULL, 10), 1) : 1;
+    for (int i = first; i < (int)KILN_COUNT_OF(cases); i += step) {
+        if (!share)
             check_candidate(device, &cases[i], precisions[i % 4 == 3], i % 3, &failures);
-        for (size_t p = 0; tries_all && p < KILN_COUNT_OF(precisions); p++) {
+        for (size_t p = 0; share && p < KILN_COUNT_OF(precisions); p++) {
             for (int candidate = 0, count = 1; candidate < count; candidate++)
                 count = check_candidate(device, &cases[i], precisions[p], candidate, &failures);
         }

@@ -23,8 +23,6 @@ static int hand_out_device(void **state) {
 
 int rig_run_on_gpus(const struct CMUnitTest *tests, size_t count) {
     int devices = 0, failures = 0;
-    if (getenv("KILN_TEST_FILTER"))
-        cmocka_set_test_filter(getenv("KILN_TEST_FILTER"));
     for (const kiln_backend *const *backend = kiln_backends; *backend; backend++) {
         if ((*backend)->compile != kiln_gpu_compile)
             continue;

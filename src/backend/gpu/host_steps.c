@@ -16,6 +16,11 @@ static size_t dense_room(const kiln_tensor *tensor) {
     return kiln_gpu_room(kiln_shape_elements(&tensor->shape) * kiln_dtype_size(tensor->dtype));
 }
 
+static size_t working_room(const kiln_node *node) {
+    const kiln_op_info *info = kiln_op_info_of(node->op);
+    return info->scratch_bytes ? kiln_gpu_room(info->scratch_bytes(node)) : 0;
+}
+
 static void mark_device_writes(const kiln_gpu_session *session, const bool *needs_host) {
     const kiln_plan *plan = session->base.program->plan;
     for (int i = 0; i < session->program->lowered.tasks.count; i++) {
@@ -36,7 +41,7 @@ kiln_status kiln_gpu_prepare_host_steps(kiln_gpu_session *session, bool *needs_h
     size_t most_operands = 0, most_bytes = 0;
     for (int i = session->program->lowered.tasks.count; i < plan->steps.count; i++) {
         const kiln_node *node = plan->steps.items[i]->nodes.items[0];
-        size_t bytes = 0;
+        size_t bytes = working_room(node);
         for (int j = 0; j < node->input_count + node->output_count; j++) {
             const kiln_tensor *tensor = operand(node, j);
             if (tensor) {
@@ -88,7 +93,7 @@ kiln_status kiln_gpu_run_host_step(kiln_gpu_session *session, int step) {
     const kiln_plan *plan = session->base.program->plan;
     const kiln_node *node = plan->steps.items[step]->nodes.items[0];
     void **pointers = session->host_operands, **outputs = pointers + node->input_count;
-    char *spare = session->host_scratch;
+    char *spare = session->host_scratch + working_room(node);
     for (int i = 0; i < node->input_count + node->output_count; i++) {
         const kiln_tensor *tensor = operand(node, i);
         pointers[i] = NULL;
@@ -105,7 +110,8 @@ kiln_status kiln_gpu_run_host_step(kiln_gpu_session *session, int step) {
         if (i < node->input_count)
             kiln_view_gather(view, buffer, pointers[i]);
     }
-    const kiln_operands operands = {(const void *const *)pointers, outputs};
+    const kiln_operands operands = {(const void *const *)pointers, outputs, NULL,
+                                    session->host_scratch};
     KILN_TRY(kiln_op_info_of(node->op)->reference(node, &operands));
     for (int i = 0; i < node->output_count; i++) {
         const kiln_view *view = kiln_plan_view(plan, node->outputs[i]);

@@ -27,7 +27,7 @@ typedef struct kiln_gpu_session {
     size_t result_bytes;
     char *staging;        /* the same layout on the host, then the buffers of host steps */
     void **host_operands; /* room for the pointers of one host step */
-    char *host_scratch;   /* and for its dense operands */
+    char *host_scratch;   /* and for its working memory and dense operands */
 
     bool is_rebound;     /* some port is the caller's device memory */
     bool owes_outputs;   /* a run on host memory has yet to deliver to `owed_outputs` */

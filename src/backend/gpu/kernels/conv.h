@@ -25,7 +25,8 @@ FUNCTION channel_terms load_terms(CONTEXT, int channel, int valid) {
 }
 
 /* Turns the sums of WIDTH channels at `p` into results, and stores the `valid` ones. */
-FUNCTION void finish(CONTEXT, const float *sums, const channel_terms *terms, position p, int valid) {
+FUNCTION void finish(CONTEXT, const float *sums, const channel_terms *terms, position p,
+                     int valid) {
     float values[WIDTH];
 #ifdef RESIDUAL_TYPE
     float residual[WIDTH];

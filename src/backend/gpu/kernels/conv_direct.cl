@@ -2,7 +2,8 @@
  * TILE_H x TILE_W pixels of WIDTH channels, which are whole groups or lie within one. */
 #include "conv.h"
 
-#define SPAN (CEIL_DIV(WIDTH, OUT_PER_GROUP) * IN_PER_GROUP) /* the input channels that it reads */
+#define SPAN (CEIL_DIV(WIDTH, OUT_PER_GROUP) * IN_PER_GROUP) /* the input channels that it reads \
+                                                              */
 #define KEEPS_WEIGHTS (UNROLLED_AXES == 2 && DEPTH * WIDTH <= 104)
 
 KERNEL run(PARAMETERS) {
@@ -49,7 +50,8 @@ KERNEL run(PARAMETERS) {
                     LOAD(weight, W, weights + k * PANEL, WIDTH, WIDTH);
 #endif
                     EACH (lane, WIDTH)
-                        sums[i][lane] += cell[lane / OUT_PER_GROUP * IN_PER_GROUP + c] * weight[lane];
+                        sums[i][lane] +=
+                            cell[lane / OUT_PER_GROUP * IN_PER_GROUP + c] * weight[lane];
                 }
             }
         }

@@ -32,7 +32,8 @@
 
 /* LEFT_RUN neighbouring threads load along one row, before the next take the next row. */
 #define LEFT_ROW(slot) ((slot) / LEFT_RUN % GROUP_ROWS)
-#define LEFT_K(slot) (((slot) / (LEFT_RUN * GROUP_ROWS) * LEFT_RUN + (slot) % LEFT_RUN) * LEFT_WIDTH)
+#define LEFT_K(slot) \
+    (((slot) / (LEFT_RUN * GROUP_ROWS) * LEFT_RUN + (slot) % LEFT_RUN) * LEFT_WIDTH)
 
 /* A team member's place. Neighbours write neighbouring memory. */
 #define MEMBER_ROW(member) (ROWS_ARE_ADJACENT ? (member) % TEAM_ROWS : (member) / TEAM_COLUMNS)
@@ -78,7 +79,8 @@ FUNCTION void publish(LOCAL float4 *buffer, const stage *next) {
     EACH (i, LEFT_LOADS) {
         if (IS_SLOT(i, LEFT_SLOTS))
             EACH (j, LEFT_WIDTH)
-                left[(LEFT_K(SLOT(i)) + j) * (4 * LEFT_PITCH) + LEFT_ROW(SLOT(i))] = next->left[i][j];
+                left[(LEFT_K(SLOT(i)) + j) * (4 * LEFT_PITCH) + LEFT_ROW(SLOT(i))] =
+                    next->left[i][j];
     }
     EACH (i, RIGHT_LOADS) {
         if (IS_SLOT(i, RIGHT_SLOTS))
@@ -105,8 +107,8 @@ FUNCTION void multiply(float sums[THREAD_ROWS][THREAD_COLUMNS], LOCAL const floa
 }
 
 /* Writes row `i` of a member's 4 x 4 block, whose team's part of the tile starts at row, column. */
-FUNCTION void write_piece(CONTEXT, const float *sums, uint batch, uint row, uint column, uint member,
-                          uint i) {
+FUNCTION void write_piece(CONTEXT, const float *sums, uint batch, uint row, uint column,
+                          uint member, uint i) {
     row += MEMBER_ROW(member) * 4 + i;
     column += MEMBER_COLUMN(member) * 4;
     if ((ROW_COUNT % GROUP_ROWS == 0 || row < ROW_COUNT) &&

@@ -11,9 +11,9 @@
 /* Visits this thread's members of a line of `count`. The last round may run past the end. Rounds
  * are unrolled, so that several loads are in flight. */
 #define ROUNDS(count) CEIL_DIV(count, ALONG)
-#define EACH_MEMBER(member, count)                                                   \
-    _Pragma("unroll 8") for (uint round_ = 0, member = PART; round_ < ROUNDS(count); \
-                             round_++, member += ALONG)
+#define EACH_MEMBER(member, count) \
+    PARTLY_UNROLL                  \
+    for (uint round_ = 0, member = PART; round_ < ROUNDS(count); round_++, member += ALONG)
 #define IS_MEMBER(member, count) ((count) % ALONG == 0 || (member) < (count))
 
 enum {
@@ -59,4 +59,26 @@ FUNCTION void merge_parts(int by, number *values, int count, LOCAL number *board
             values[i] = merge(by, values[i], line[i * THREADS + (j + 1) * PART_PITCH]);
     }
 #endif
+}
+
+/* The sum of `count` over the line's earlier parts, and over all of them. The whole group calls it.
+ * `board` has room for two ints a thread. */
+FUNCTION int count_earlier_parts(int count, int *out_total, LOCAL int *board) {
+    LOCAL int *counts = board + THREAD_ID - PART * PART_PITCH, *block_sums = counts + THREADS;
+    const uint block = PART / FAN;
+    int earlier = 0;
+    BARRIER();
+    board[THREAD_ID] = count;
+    BARRIER();
+    EACH (i, FAN)
+        earlier += block * FAN + i < PART ? counts[(block * FAN + i) * PART_PITCH] : 0;
+    if (PART % FAN == FAN - 1)
+        block_sums[block * PART_PITCH] = earlier + count;
+    BARRIER();
+    *out_total = 0;
+    EACH (i, ALONG / FAN) {
+        earlier += i < block ? block_sums[i * PART_PITCH] : 0;
+        *out_total += block_sums[i * PART_PITCH];
+    }
+    return earlier;
 }

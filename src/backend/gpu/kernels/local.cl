@@ -1,5 +1,4 @@
 /* An unshared convolution. Each output is a line, whose members are its own weights. */
-#include "activation.h"
 #include "lines.h"
 #include "window.h"
 
@@ -24,7 +23,6 @@ KERNEL run(PARAMETERS) {
         sum += value * weight;
     }
     merge_parts(BY_SUM, &sum, 1, board);
-    sum = ACTIVATE(sum);
     if (PART == 0 && LINE < LINE_COUNT)
         STORE(Y, OFFSET(Y, p), &sum, 1, 1);
 }

@@ -1,6 +1,5 @@
 /* Y = X W for each position of the walk BATCH. The host moves the two axes of the matrices to the
  * last of six. */
-#include "activation.h"
 #include "operands.h"
 
 typedef int row_source;
@@ -26,10 +25,7 @@ FUNCTION void read_right(CONTEXT, float *values, uint batch, uint k, uint first,
 
 FUNCTION void write_result(CONTEXT, const float *sums, uint batch, uint row, uint column) {
     const position p = BATCH_AT(batch);
-    float values[4];
-    EACH (lane, 4)
-        values[lane] = ACTIVATE(sums[lane]);
-    STORE(Y, OFFSET(Y, p) + (int)row * Y_S4 + (int)column * Y_S5, values, 4,
+    STORE(Y, OFFSET(Y, p) + (int)row * Y_S4 + (int)column * Y_S5, sums, 4,
           lanes_before(COLUMN_COUNT, column, 4));
 }
 

@@ -24,14 +24,14 @@ FUNCTION float factor_of(float sum) {
 }
 
 FUNCTION float scaled(float distance, float factor) {
-    return KIND == LOG_SOFTMAX ? distance - factor : (IS_SOFTMAX ? term(distance) : distance) * factor;
+    return KIND == LOG_SOFTMAX ? distance - factor
+                               : (IS_SOFTMAX ? term(distance) : distance) * factor;
 }
 
 /* A thread keeps its members in registers if they are few, and otherwise reads them each time. */
 #define IS_KEPT (ROUNDS(MEMBER_COUNT) <= 8)
 #define SLOT (IS_KEPT ? round_ : 0)
-#define LOAD_MEMBER(values) \
-    LOAD(values, X, OFFSET(X, line) + OFFSET(X, p), WIDTH, lanes)
+#define LOAD_MEMBER(values) LOAD(values, X, OFFSET(X, line) + OFFSET(X, p), WIDTH, lanes)
 
 KERNEL run(PARAMETERS) {
     BEGIN();
@@ -63,7 +63,8 @@ KERNEL run(PARAMETERS) {
         if (!IS_KEPT)
             LOAD_MEMBER(x[0]);
         EACH (lane, WIDTH)
-            sums[lane] += IS_MEMBER(member, MEMBER_COUNT) ? term(x[SLOT][lane] - centre[lane]) : 0.0f;
+            sums[lane] +=
+                IS_MEMBER(member, MEMBER_COUNT) ? term(x[SLOT][lane] - centre[lane]) : 0.0f;
     }
     merge_parts(BY_SUM, sums, WIDTH, board);
     EACH (lane, WIDTH)

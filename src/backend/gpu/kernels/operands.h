@@ -29,7 +29,10 @@ typedef float number;
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define FLOAT_INFINITY as_float(0x7f800000u)
-#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+#define PARTLY_UNROLL _Pragma("unroll 8")
+#define EACH(i, count) \
+    UNROLL             \
+    for (int i = 0; i < (count); i++)
 
 /* A kernel is `KERNEL run(PARAMETERS)`. It starts with BEGIN, and reads nothing but constants until
  * AWAIT_INPUTS. A function that needs the operands takes CONTEXT, and is given IN_CONTEXT. */
@@ -52,7 +55,7 @@ typedef struct {
     int at[6];
 } position;
 
-#define OFFSET(X, p)                                                                           \
+#define OFFSET(X, p)                                                                     \
     ((p).at[0] * X##_S0 + (p).at[1] * X##_S1 + (p).at[2] * X##_S2 + (p).at[3] * X##_S3 + \
      (p).at[4] * X##_S4 + (p).at[5] * X##_S5)
 #define OFFSET_NCHW(X, n, c, h, w) ((n)*X##_S0 + (c)*X##_S1 + (h)*X##_S2 + (w)*X##_S3)
@@ -155,13 +158,13 @@ FUNCTION long to_long(number value) {
 }
 
 /* A narrower integer keeps the low bits. */
-#define INTEGER_STORAGE(type, stored)                                                           \
+#define INTEGER_STORAGE(type, stored)                                                             \
     FUNCTION void read_##type(number *values, GLOBAL const type *from, int run, bool is_wanted) { \
-        values[0] = is_wanted ? (number)*from : 0;                                              \
-    }                                                                                           \
-    FUNCTION bool write_##type(GLOBAL type *to, const number *values, int run, bool poisoned) { \
-        *to = (type)(stored);                                                                   \
-        return false;                                                                           \
+        values[0] = is_wanted ? (number)*from : 0;                                                \
+    }                                                                                             \
+    FUNCTION bool write_##type(GLOBAL type *to, const number *values, int run, bool poisoned) {   \
+        *to = (type)(stored);                                                                     \
+        return false;                                                                             \
     }
 INTEGER_STORAGE(i64, to_long(values[0]))
 INTEGER_STORAGE(i32, to_long(values[0]))
@@ -173,31 +176,31 @@ INTEGER_STORAGE(b8, values[0] != 0)
 
 /* Reads `count` lanes, of which the first `valid` exist. With none valid all are 0; otherwise those
  * past `valid` may hold anything. */
-#define LOAD(values, X, offset, count, valid)                                           \
-    do {                                                                                \
-        const int run_ = RUN_OF(X##_RUN, count), start_ = (offset), valid_ = (valid);   \
-        EACH (i_, (count) / run_)                                                       \
-            JOIN(read_, X##_TYPE)                                                       \
+#define LOAD(values, X, offset, count, valid)                                                \
+    do {                                                                                     \
+        const int run_ = RUN_OF(X##_RUN, count), start_ = (offset), valid_ = (valid);        \
+        EACH (i_, (count) / run_)                                                            \
+            JOIN(read_, X##_TYPE)                                                            \
         ((values) + i_ * run_, X + start_ + i_ * run_ * X##_LANE, run_, i_ * run_ < valid_); \
     } while (0)
 
 /* Writes the first `valid` of `count` lanes, and reports an FP16 overflow. */
-#define STORE(Y, offset, values, count, valid)                                              \
-    do {                                                                                    \
-        const int run_ = RUN_OF(Y##_RUN, count), start_ = (offset), valid_ = (valid);       \
-        number kept_[count];                                                                \
-        bool overflowed_ = false;                                                           \
-        EACH (i_, count)                                                                    \
-            kept_[i_] = !Y##_PADDED || i_ < valid_ ? (values)[i_] : 0;                      \
-        EACH (i_, count) {                                                                  \
-            const int first_ = i_ - i_ % run_;                                              \
-            const bool whole_ = first_ + (Y##_PADDED ? 1 : run_) <= valid_;                 \
-            GLOBAL Y##_TYPE *to_ = Y + start_ + i_ * Y##_LANE;                              \
-            if (whole_ && i_ == first_)                                                     \
-                overflowed_ |= JOIN(write_, Y##_TYPE)(to_, kept_ + i_, run_, poisoned);     \
-            else if (!whole_ && i_ < valid_)                                                \
-                overflowed_ |= JOIN(write_, Y##_TYPE)(to_, kept_ + i_, 1, poisoned);        \
-        }                                                                                   \
-        if (overflowed_)                                                                    \
-            REPORT_OVERFLOW();                                                              \
+#define STORE(Y, offset, values, count, valid)                                          \
+    do {                                                                                \
+        const int run_ = RUN_OF(Y##_RUN, count), start_ = (offset), valid_ = (valid);   \
+        number kept_[count];                                                            \
+        bool overflowed_ = false;                                                       \
+        EACH (i_, count)                                                                \
+            kept_[i_] = !Y##_PADDED || i_ < valid_ ? (values)[i_] : 0;                  \
+        EACH (i_, count) {                                                              \
+            const int first_ = i_ - i_ % run_;                                          \
+            const bool whole_ = first_ + (Y##_PADDED ? 1 : run_) <= valid_;             \
+            GLOBAL Y##_TYPE *to_ = Y + start_ + i_ * Y##_LANE;                          \
+            if (whole_ && i_ == first_)                                                 \
+                overflowed_ |= JOIN(write_, Y##_TYPE)(to_, kept_ + i_, run_, poisoned); \
+            else if (!whole_ && i_ < valid_)                                            \
+                overflowed_ |= JOIN(write_, Y##_TYPE)(to_, kept_ + i_, 1, poisoned);    \
+        }                                                                               \
+        if (overflowed_)                                                                \
+            REPORT_OVERFLOW();                                                          \
     } while (0)

@@ -17,7 +17,7 @@ typedef float part;
 #define READ_CELL(parts, offset, valid)   \
     LOAD(parts, X, offset, WIDTH, valid); \
     EACH (i_, PARTS)                      \
-        (parts)[i_] = IS_MAX && !(valid) ? EMPTY : (parts)[i_]
+    (parts)[i_] = IS_MAX && !(valid) ? EMPTY : (parts)[i_]
 #define WIDEN(parts, i, values) (values)[i] = (parts)[i]
 #endif
 

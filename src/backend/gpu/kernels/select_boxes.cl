@@ -45,6 +45,7 @@ FUNCTION void decode(CONTEXT, int anchor, int cell, float *candidate) {
 FUNCTION int best_class(CONTEXT, int anchor, int cell) {
     int best = 0;
     float best_score = entry(IN_CONTEXT, SCORE(anchor, cell, 0));
+    PARTLY_UNROLL
     for (int c = 1; c < CLASSES; c++) {
         const float score = entry(IN_CONTEXT, SCORE(anchor, cell, c));
         best = score > best_score ? c : best;
@@ -68,6 +69,7 @@ FUNCTION int select_box(CONTEXT, int box, bool writes, long row) {
         decode(IN_CONTEXT, anchor, cell, candidate);
     const int first = BEST_CLASS_ONLY ? best_class(IN_CONTEXT, anchor, cell) : 0;
     int count = 0;
+    PARTLY_UNROLL
     for (int c = first; c < (BEST_CLASS_ONLY ? first + 1 : CLASSES); c++) {
         candidate[4] = confidence * entry(IN_CONTEXT, SCORE(anchor, cell, c));
         candidate[5] = (float)c;

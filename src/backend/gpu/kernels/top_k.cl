@@ -1,4 +1,5 @@
-/* The K best members of each line, in order. Each round finds the best that ranks below the last. */
+/* The K best members of each line, in order, for a small K. Each round finds the best that ranks
+ * below the last. */
 #include "ranking.h"
 
 KERNEL run(PARAMETERS) {

@@ -24,10 +24,14 @@ FUNCTION int tap_at(int distance, int dilation, int taps) {
 #if UNROLLED_AXES > 1
 #define EACH_ROW(i) EACH (i, CELLS(H))
 #else
-#define EACH_ROW(i) NO_UNROLL for (int i = 0; i < CELLS(H); i++)
+#define EACH_ROW(i) \
+    NO_UNROLL       \
+    for (int i = 0; i < CELLS(H); i++)
 #endif
 #if UNROLLED_AXES > 0
 #define EACH_COLUMN(i) EACH (i, CELLS(W))
 #else
-#define EACH_COLUMN(i) NO_UNROLL for (int i = 0; i < CELLS(W); i++)
+#define EACH_COLUMN(i) \
+    NO_UNROLL          \
+    for (int i = 0; i < CELLS(W); i++)
 #endif

@@ -42,6 +42,8 @@ void kiln_draft_unpool(kiln_draft *d);
 void kiln_draft_local(kiln_draft *d);
 void kiln_draft_conv(kiln_draft *d);
 void kiln_draft_matmul(kiln_draft *d);
+void kiln_draft_sample_picture(kiln_draft *d);
+void kiln_draft_select_boxes(kiln_draft *d);
 
 /* NULL for an absent input. */
 const kiln_view *kiln_draft_input_view(const kiln_draft *d, int slot);

@@ -105,7 +105,6 @@ static void define_matmul(kiln_draft *d, const kiln_gemm_tiling *tiling) {
     batches.shape.rank = ROW_AXIS;
     kiln_draft_walk(d, "BATCH", &batches);
     kiln_draft_define(d, "DEPTH", x.shape.dims[COLUMN_AXIS]);
-    kiln_gpu_define_activation(&d->definitions, "ACTIVATE", d->node->activation);
     kiln_draft_read(d, "X", &x, COLUMN_AXIS);
     kiln_draft_read(d, "W", &w, COLUMN_AXIS);
     kiln_draft_write(d, "Y", &y, COLUMN_AXIS);

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #define MAX_SPLITS 4
+#define MAX_ROUNDS_OF_TOP_K 24
 
 /* One way to deal out the lines. */
 typedef struct split {
@@ -155,11 +156,21 @@ static void define_top_k(kiln_draft *d, const job *work) {
     kiln_draft_write(d, "INDICES", kiln_draft_output_view(d, 1), KILN_NO_LANES);
 }
 
+static void define_top_k_many(kiln_draft *d, const job *work) {
+    define_top_k(d, work);
+    kiln_draft_define(d, "TIE_BITS", 64 - __builtin_clzll(kiln_walk_count(&work->members)));
+    kiln_draft_scratch(d, "CHOSEN", kiln_shape_elements(&d->node->outputs[0]->shape));
+}
+
 void kiln_draft_top_k(kiln_draft *d) {
+    int k = d->node->attrs.top_k.k;
     job work = describe(d, 1U << d->node->attrs.top_k.axis, false);
-    work.passes = d->node->attrs.top_k.k;
+    work.passes = kiln_min(k, 2 * MAX_ROUNDS_OF_TOP_K);
     work.board_bytes = 2 * sizeof(int64_t);
-    propose_splits(d, &work, "top_k.cl", define_top_k);
+    if (k <= MAX_ROUNDS_OF_TOP_K)
+        propose_splits(d, &work, "top_k.cl", define_top_k);
+    else
+        propose_splits(d, &work, "top_k_many.cl", define_top_k_many);
 }
 
 static void define_unpool(kiln_draft *d, const job *work) {
@@ -179,7 +190,6 @@ static void define_local(kiln_draft *d, const job *work) {
     (void)work;
     kiln_draft_window(
         d, (kiln_sweep[]){kiln_sweep_of(window, 0, false), kiln_sweep_of(window, 1, false)}, 0);
-    kiln_gpu_define_activation(&d->definitions, "ACTIVATE", d->node->activation);
     kiln_draft_read(d, "W", kiln_draft_input_view(d, 1), KILN_NO_LANES);
 }
 
