@@ -133,8 +133,11 @@ static void softmax_range(const kiln_node *node, const kiln_operands *operands, 
         for (int64_t i = 0; i < split.member_count; i++)
             sum += exp(x[i * stride] - largest);
         for (int64_t i = 0; i < split.member_count; i++) {
+            /* The sum is rounded as FP32 frameworks round it, so that scores tie where theirs do.
+             */
             double shifted = x[i * stride] - largest;
-            y[i * stride] = (float)(softmax->logarithm ? shifted - log(sum) : exp(shifted) / sum);
+            y[i * stride] =
+                (float)(softmax->logarithm ? shifted - log(sum) : exp(shifted) / (float)sum);
         }
     }
 }
