@@ -161,6 +161,7 @@ void kiln_picture_job_describe(const kiln_picture_job *job, kiln_json *json) {
     kiln_json_string(json, json->root, "model", engine.model);
     kiln_json_string(json, json->root, "device", engine.device);
     kiln_json_string(json, json->root, "precision", kiln_precision_name(engine.precision));
+    kiln_json_number(json, json->root, "batch", job->pipeline->info.batch);
     kiln_json_string(json, json->root, "preprocessing", job->pipeline->info.preprocessing);
     kiln_json_number(json, json->root, "skipped", (double)job->skipped);
     kiln_json_number(json, json->root, "seconds", job->elapsed_ms / 1e3);

@@ -11,7 +11,9 @@
 extern const kiln_embedded_file kiln_fonts[];
 
 enum {
-    MAX_LABEL_CHARACTERS = 40
+    MAX_LABEL_CHARACTERS = 40,
+    MAX_TAGS = 500, /* more would cover the whole picture */
+    MAX_TAG_LINES = 4,
 };
 
 typedef struct color {
@@ -119,14 +121,35 @@ static kiln_status draw_character(kiln_image *image, const lettering *letters, u
     return NULL;
 }
 
-/* Above the box, or inside it at the picture's top. */
-static kiln_status draw_tag(kiln_image *image, const lettering *letters, const kiln_box *box) {
-    tag text = make_tag(letters, box);
+static bool intersect(kiln_rectangle a, kiln_rectangle b) {
+    return a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height &&
+           b.y < a.y + a.height;
+}
+
+/* Above the box, or a few lines further down if it would leave the picture or hide another. */
+static kiln_rectangle place_tag(const kiln_image *image, const lettering *letters,
+                                const kiln_box *box, const kiln_rectangle *placed,
+                                int placed_count) {
     kiln_rectangle area = area_of(box);
-    area.width = (text.columns + 1) * letters->advance;
+    area.width = (make_tag(letters, box).columns + 1) * letters->advance;
     area.height = letters->height;
     area.x = (int)kiln_max(0, kiln_min(area.x, image->width - area.width));
     area.y -= area.y >= area.height ? area.height : 0;
+    kiln_rectangle moved = area;
+    for (int line = 0; line < MAX_TAG_LINES && moved.y + moved.height <= image->height; line++) {
+        int other = 0;
+        while (other < placed_count && !intersect(moved, placed[other]))
+            other++;
+        if (other == placed_count)
+            return moved;
+        moved.y = placed[other].y + placed[other].height;
+    }
+    return area;
+}
+
+static kiln_status draw_tag(kiln_image *image, const lettering *letters, const kiln_box *box,
+                            kiln_rectangle area) {
+    tag text = make_tag(letters, box);
     paint(image, area, class_color(box->class_id), NULL);
     for (int i = 0, x = area.x - letters->advance / 2; i < text.length; i++) {
         x += kiln_utf8_width(text.characters[i]) ? letters->advance
@@ -136,7 +159,7 @@ static kiln_status draw_tag(kiln_image *image, const lettering *letters, const k
     return NULL;
 }
 
-/* The strongest box is drawn last, and tags after all lines, so that they stay readable. */
+/* The strongest box has the first choice of place, and is drawn last. Tags go over all lines. */
 kiln_status kiln_draw_boxes(kiln_image *image, kiln_boxes boxes) {
     int size = (int)sqrtf((float)image->width * (float)image->height);
     lettering letters;
@@ -144,7 +167,11 @@ kiln_status kiln_draw_boxes(kiln_image *image, kiln_boxes boxes) {
     for (int i = boxes.count - 1; i >= 0; i--)
         outline(image, area_of(&boxes.items[i]), (int)kiln_max(2, size / 250),
                 class_color(boxes.items[i].class_id));
-    for (int i = boxes.count - 1; i >= 0; i--)
-        KILN_TRY(draw_tag(image, &letters, &boxes.items[i]));
+    kiln_rectangle places[MAX_TAGS];
+    int tags = (int)kiln_min(boxes.count, MAX_TAGS);
+    for (int i = 0; i < tags; i++)
+        places[i] = place_tag(image, &letters, &boxes.items[i], places, i);
+    for (int i = tags - 1; i >= 0; i--)
+        KILN_TRY(draw_tag(image, &letters, &boxes.items[i], places[i]));
     return NULL;
 }

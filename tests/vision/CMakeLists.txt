@@ -1,0 +1,1 @@
+kiln_add_test(vision test_vision.c)
