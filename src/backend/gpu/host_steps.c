@@ -1,10 +1,8 @@
 /* The steps that follow a GPU's sequence on the host. They run the operators' reference kernels on
- * host copies of the buffers that they touch. */
+ * host copies of the buffers that they touch. Their outputs are dense float32, since nothing but a
+ * copy to an output can follow a list of detections. */
 #include "backend/gpu/session.h"
-#include "base/half.h"
 #include "graph/ops.h"
-
-#include <string.h>
 
 /* Inputs, then outputs. NULL for an absent input. */
 static const kiln_tensor *operand(const kiln_node *node, int index) {
@@ -69,22 +67,6 @@ kiln_status kiln_gpu_fetch_host_inputs(kiln_gpu_session *session) {
     return session->driver->finish(session->queue);
 }
 
-/* The reverse of kiln_view_gather. */
-static void scatter(const kiln_view *view, const char *dense, char *buffer) {
-    size_t size = kiln_dtype_size(view->dtype);
-    for (int64_t i = 0, count = kiln_shape_elements(&view->shape); i < count; i++) {
-        int64_t offset = view->offset, rest = i;
-        for (int axis = view->shape.rank - 1; axis >= 0; axis--) {
-            offset += rest % view->shape.dims[axis] * view->strides[axis];
-            rest /= view->shape.dims[axis];
-        }
-        if (view->dtype == KILN_FLOAT16)
-            ((uint16_t *)buffer)[offset] = kiln_float_to_half(((const float *)dense)[i]);
-        else
-            memcpy(buffer + offset * size, dense + i * size, size);
-    }
-}
-
 static bool is_usable_in_place(const kiln_plan *plan, const kiln_view *view) {
     return view->dtype != KILN_FLOAT16 && kiln_view_has_layout(plan, view, KILN_LAYOUT_DENSE);
 }
@@ -107,16 +89,9 @@ kiln_status kiln_gpu_run_host_step(kiln_gpu_session *session, int step) {
         }
         pointers[i] = spare;
         spare += dense_room(tensor);
-        if (i < node->input_count)
-            kiln_view_gather(view, buffer, pointers[i]);
+        kiln_view_gather(view, buffer, pointers[i]);
     }
     const kiln_operands operands = {(const void *const *)pointers, outputs, NULL,
                                     session->host_scratch};
-    KILN_TRY(kiln_op_info_of(node->op)->reference(node, &operands));
-    for (int i = 0; i < node->output_count; i++) {
-        const kiln_view *view = kiln_plan_view(plan, node->outputs[i]);
-        if (!is_usable_in_place(plan, view))
-            scatter(view, outputs[i], kiln_gpu_place_of(session, node->outputs[i])->host);
-    }
-    return NULL;
+    return kiln_op_info_of(node->op)->reference(node, &operands);
 }

@@ -17,6 +17,8 @@ static bool driver_takes(const target *to, const kiln_node *node) {
 
 static kiln_layout demand(const void *user, const kiln_node *node, int slot) {
     const target *to = user;
+    if (node->op == KILN_OP_DETECTION_OUTPUT && slot == KILN_OUTPUT_SLOT)
+        return KILN_LAYOUT_DENSE;
     return driver_takes(to, node) ? to->device->driver->demand(node, slot) : KILN_LAYOUT_ANY;
 }
 
