@@ -102,8 +102,7 @@ kiln_status kiln_call_load_inputs(kiln_call *call, const kiln_input_files *files
     return NULL;
 }
 
-/* NULL without memory. */
-static char *make_safe(kiln_arena *arena, const char *name) {
+char *kiln_safe_file_name(kiln_arena *arena, const char *name) {
     size_t length = strnlen(name, MAX_NAME_BYTES);
     while (length > 0 && (name[length] & 0xc0) == 0x80) /* do not cut a character in two */
         length--;
@@ -125,7 +124,7 @@ kiln_status kiln_output_file_names(kiln_arena *arena, const kiln_graph *graph,
     for (int turn = 0; turn < 2 * count; turn++) {
         int i = turn % count;
         const char *name = graph->outputs.items[i].name;
-        char *safe = make_safe(arena, name), *chosen = safe;
+        char *safe = kiln_safe_file_name(arena, name), *chosen = safe;
         if (safe && (names[i] || (turn < count && strcmp(safe, name) != 0)))
             continue;
         for (int suffix = i; chosen && kiln_map_get(&taken, chosen); suffix += count)

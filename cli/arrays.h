@@ -26,7 +26,10 @@ kiln_status kiln_call_open_inputs(kiln_call *call, kiln_input_files *files);
 kiln_status kiln_call_load_inputs(kiln_call *call, const kiln_input_files *files,
                                   const kiln_graph *graph, const void *const **out_inputs);
 
-/* For each of the graph's outputs, a distinct name that is safe for a file, without a suffix. */
+/* A tensor's name as part of a file's: no slash, and not too long. NULL without memory. */
+char *kiln_safe_file_name(kiln_arena *arena, const char *name);
+
+/* The same for each of the graph's outputs, made distinct. */
 kiln_status kiln_output_file_names(kiln_arena *arena, const kiln_graph *graph,
                                    const char *const **out_names);
 

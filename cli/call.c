@@ -81,6 +81,14 @@ kiln_status kiln_call_open_model(kiln_call *call, kiln_model **out_model) {
     return kiln_model_open(call->operands.items[0], weights, out_model);
 }
 
+kiln_status kiln_call_single_build(kiln_call *call, const kiln_model *model,
+                                   kiln_build_options *out_build) {
+    KILN_TRY(kiln_model_resolve_options(model, &call->build, &call->arena, out_build));
+    if (out_build->batch_count <= 1)
+        return NULL;
+    return kiln_options_for_batch(out_build, out_build->batches, &call->arena, out_build);
+}
+
 void kiln_mention_seeded_weights(const kiln_model *model) {
     if (!kiln_source_has_weights(model->source))
         kiln_say("%s comes without weights, so seeded ones stand in", model->name);

@@ -92,6 +92,10 @@ struct kiln_call {
 /* Opens the operands MODEL [WEIGHTS], for a command that has no others. */
 kiln_status kiln_call_open_model(kiln_call *call, kiln_model **out_model);
 
+/* The build options with the model's defaults, for one batch size: of a list, the first. */
+kiln_status kiln_call_single_build(kiln_call *call, const kiln_model *model,
+                                   kiln_build_options *out_build);
+
 /* Adds to the shapes of the build options, as --shape does. */
 kiln_status kiln_call_add_shape(kiln_call *call, kiln_named_shape shape);
 

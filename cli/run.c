@@ -2,6 +2,7 @@
 #include "arrays.h"
 
 #include "base/file.h"
+#include "measure/agreement.h"
 #include "measure/table.h"
 
 #include <string.h>
@@ -14,9 +15,7 @@ typedef struct run_settings {
 static int64_t integer_at(const kiln_array *array, int64_t index) {
     if (array->dtype == KILN_INT64)
         return ((const int64_t *)array->data)[index];
-    if (array->dtype == KILN_INT32)
-        return ((const int32_t *)array->data)[index];
-    return ((const uint8_t *)array->data)[index];
+    return (int64_t)kiln_value_at((kiln_values){array->dtype, array->data}, index);
 }
 
 /* Results are float32, unless that would change an integer. */

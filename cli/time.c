@@ -3,6 +3,7 @@
 
 #include "measure/ceilings.h"
 #include "measure/report.h"
+#include "measure/verify.h"
 
 #include <string.h>
 #include <strings.h>
@@ -10,6 +11,7 @@
 typedef struct time_settings {
     kiln_profile_options profile;
     kiln_text_style style;
+    bool checks;
     kiln_input_files inputs;
     const char *html_path, *csv_path, *trace_path, *trtexec_path;
 } time_settings;
@@ -34,6 +36,10 @@ static kiln_status profile_point(const bench *b, const kiln_build_options *build
                                        engine->variants->program->plan->graph, &options.inputs);
     if (!status)
         status = kiln_engine_profile(engine, &options, out_profile);
+    if (!status && settings->checks)
+        status = kiln_check_answers(engine, b->model, options.inputs, &(*out_profile)->check);
+    if (!status && !kiln_spot_check_passed(&(*out_profile)->check))
+        b->call->check_failed = true;
     kiln_engine_destroy(engine);
     /* With the engine gone, measuring the device adds nothing to the peak of memory. */
     if (!status && !settings->profile.skip_ceilings)
@@ -63,9 +69,7 @@ static kiln_status write_profile(const kiln_call *call, const kiln_profile *prof
 
 static kiln_status time_once(const bench *b) {
     kiln_build_options build;
-    KILN_TRY(kiln_model_resolve_options(b->model, &b->call->build, &b->call->arena, &build));
-    if (build.batch_count > 1) /* an engine file's own list, which ascends */
-        KILN_TRY(kiln_options_for_batch(&build, build.batches, &b->call->arena, &build));
+    KILN_TRY(kiln_call_single_build(b->call, b->model, &build));
     kiln_profile *profile = NULL;
     kiln_status status = profile_point(b, &build, &profile);
     if (!status) {
@@ -224,6 +228,8 @@ static const kiln_option options[] = {
      "untimed runs to start with; by default as many as fill 0.2 s"},
     {"input", "[NAME=]X.npy", kiln_option_input, FIELD(inputs),
      "time these values in place of seeded ones"},
+    {"check", NULL, kiln_option_flag, FIELD(checks),
+     "hold the timed engine's answers against those of the CPU in fp32"},
     {"sort", "KEY", parse_order, FIELD(style.order),
      "order the steps by index, time, flops, bytes, slack or name"},
     {"brief", NULL, kiln_option_flag, FIELD(style.is_brief),

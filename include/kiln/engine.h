@@ -79,9 +79,16 @@ typedef struct kiln_build_options {
     kiln_observer observer;
 } kiln_build_options;
 
-/* Imports, optimises, compiles and tunes. Any thread. */
+/* Imports, optimises, compiles and tunes. A model that lacks its weights is refused, unless the
+ * options allow seeded ones. Any thread. */
 KILN_API kiln_status kiln_engine_build(const kiln_model *model, const kiln_build_options *options,
                                        kiln_engine **out_engine);
+
+/* Writes an engine file, whole or not at all: the files of `model`, which the engine was built
+ * from, with the engine's options and its tuned kernels. kiln_model_open reads it on any device,
+ * and in any later release. Any thread. */
+KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const kiln_model *model,
+                                      const char *path);
 
 /* Destroy its contexts first. No other call may be using the engine. */
 KILN_API void kiln_engine_destroy(kiln_engine *engine);
@@ -102,7 +109,7 @@ typedef struct kiln_engine_info {
 /* Any thread. */
 KILN_API kiln_engine_info kiln_engine_describe(const kiln_engine *engine);
 
-/* An input or an output: dense, in C order. */
+/* An input or an output: dense, in C order, and aligned for its type. */
 typedef struct kiln_array {
     const char *name; /* lives as long as the engine */
     kiln_dtype dtype;
@@ -113,7 +120,8 @@ typedef struct kiln_array {
 
 /* What a run of `batch` (0 for the largest) takes and gives, with NULL data. An output whose rows
  * depend on the data, such as SSD's detections, has its greatest size. All is zero for an index or
- * a batch that the engine does not have. Any thread. */
+ * a batch that the engine does not have. The batch is the first dimension of the first input, or 1
+ * if that has fewer than two; a port without it is the same at every batch. Any thread. */
 KILN_API kiln_array kiln_engine_input(const kiln_engine *engine, int index, int batch);
 KILN_API kiln_array kiln_engine_output(const kiln_engine *engine, int index, int batch);
 

@@ -9,17 +9,24 @@
  *     if (!status) status = kiln_context_run(context, &(kiln_request){.inputs = inputs});
  *     if (!status) use(kiln_context_output(context, 0));
  *     else         puts(kiln_status_message(status));
+ *     kiln_status_free(status);
+ *     kiln_context_destroy(context);
+ *     kiln_engine_destroy(engine);
+ *     kiln_model_close(model);
  *
  * Rules for the whole API:
  *   - A zeroed options struct, or NULL in its place, asks for the defaults.
  *   - Arguments are only borrowed for the call, unless the function says otherwise.
  *   - The caller owns what comes back through an `out_` pointer. On failure that is NULL.
  *   - Functions that close, destroy or free accept NULL.
- *   - Any number of threads may use an object that is passed as const. */
+ *   - Any number of threads may use an object that is passed as const.
+ *   - Build engines after a fork(), not before: a child has no GPU context and no worker threads.
+ *   - Before 1.0, a minor release may change these structs. The soname changes with it. */
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
 
 #include <kiln/engine.h>
 #include <kiln/profile.h>
+#include <kiln/vision.h>
 
 #endif

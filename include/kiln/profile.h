@@ -59,6 +59,12 @@ typedef struct kiln_step_profile {
     double ideal_ms;  /* its time at that ceiling */
 } kiln_step_profile;
 
+/* The timed engine's answers, held against another device's. `kiln time --check` fills it. */
+typedef struct kiln_spot_check {
+    const char *device; /* NULL if there was no check */
+    double error, bound;
+} kiln_spot_check;
+
 /* It owns all that it points to, and does not need the engine. Fields may be added at the end. */
 typedef struct kiln_profile {
     const char *model, *device, *device_description;
@@ -75,6 +81,7 @@ typedef struct kiln_profile {
     int step_count;
     int step_runs; /* how many runs were timed step by step */
     kiln_ceilings ceilings;
+    kiln_spot_check check;
 } kiln_profile;
 
 /* Measures on a context of its own. Any thread, though other work will disturb the times. */

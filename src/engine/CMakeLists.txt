@@ -1,2 +1,3 @@
-target_sources(kiln_core PRIVATE batch_axis.c build.c context.c describe.c device.c model.c)
+target_sources(kiln_core PRIVATE
+  batch_axis.c build.c context.c describe.c device.c file_read.c file_write.c model.c)
 target_sources(kiln_core PRIVATE ../base/json.c ../base/npy.c ../base/utf8.c)

@@ -94,9 +94,20 @@ static int batch_of(const kiln_graph *graph) {
     return shape && shape->rank >= 2 ? kiln_max(shape->dims[0], 1) : 1;
 }
 
+static const kiln_blob *stored_kernels(const kiln_engine *engine, const kiln_model *model,
+                                       int batch) {
+    for (int i = 0; model && !engine->options.ignore_stored_kernels && i < model->kernels.count;
+         i++)
+        if (model->kernels.items[i].batch == batch)
+            return model->kernels.items[i].bytes;
+    return NULL;
+}
+
 /* Compiles the graph that the variant holds. Only FP16 needs it afterwards: without it, the back
  * end frees each weight as soon as it has packed it. */
-static kiln_status compile_variant(kiln_engine *engine, kiln_variant *variant) {
+static kiln_status compile_variant(kiln_engine *engine, const kiln_model *model_or_null,
+                                   kiln_variant *variant) {
+    KILN_TRY(kiln_progress(&engine->options.observer, "compiling", 0, 1));
     KILN_TRY(open_device(engine));
     kiln_graph *graph = variant->graph;
     variant->batch = batch_of(graph);
@@ -106,6 +117,7 @@ static kiln_status compile_variant(kiln_engine *engine, kiln_variant *variant) {
     kiln_compile_options options = {
         .precision = choose_precision(engine),
         .observer = &engine->options.observer,
+        .kernels = stored_kernels(engine, model_or_null, variant->batch),
     };
     if (options.precision == KILN_PRECISION_FP16)
         KILN_TRY(kiln_graph_clone(variant->graph, &graph));
@@ -127,7 +139,7 @@ static kiln_status build_variant(kiln_engine *engine, const kiln_model *model, i
             kiln_options_for_batch(&options, &options.batches[index], &engine->arena, &options));
     KILN_TRY(kiln_progress(&options.observer, "importing", index, engine->variant_count));
     KILN_TRY(kiln_model_import(model, &options, KILN_IMPORT_TO_RUN, &variant->graph));
-    return compile_variant(engine, variant);
+    return compile_variant(engine, model, variant);
 }
 
 static kiln_status build_variants(kiln_engine *engine, const kiln_model *model,
@@ -192,7 +204,7 @@ kiln_status kiln_engine_build_graph(kiln_device *device, const char *name, kiln_
         status = kiln_graph_link(graph);
     }
     if (!status)
-        status = compile_variant(engine, engine->variants);
+        status = compile_variant(engine, NULL, engine->variants);
     return finish(engine, status, start_ms, out_engine);
 }
 

@@ -1,27 +1,59 @@
 #include "engine/model.h"
 
+#include "engine/file.h"
+
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-/* Takes `source`, also on failure. */
-static kiln_status wrap_source(kiln_source *source, kiln_model **out_model) {
-    *out_model = calloc(1, sizeof **out_model);
-    if (!*out_model) {
-        kiln_source_close(source);
+/* `files` are the model and its weights, or the model alone. Only those on disk may lack bytes. */
+static kiln_status read_model(kiln_model *model, const kiln_source_file *files, int count,
+                              bool is_on_disk) {
+    const char *name = files[0].name, *suffix = strrchr(name, '.');
+    model->name = kiln_arena_strndup(&model->arena, name, strlen(name));
+    if (!model->name)
         return kiln_no_memory();
+    if (files[0].bytes && kiln_is_engine_file(files[0].bytes)) {
+        if (count > 1)
+            return kiln_fail(KILN_BAD_ARGUMENT,
+                             "%s is an engine file, which holds its own weights, so "
+                             "%s cannot go with it",
+                             name, files[1].name);
+        return kiln_annotate(kiln_engine_file_read(files[0].bytes, model), "%s", name);
     }
-    (*out_model)->source = source;
-    (*out_model)->name = kiln_source_name(source);
-    return NULL;
+    if (files[0].bytes && suffix && strcasecmp(suffix, ".kiln") == 0) {
+        return kiln_fail(KILN_BAD_INPUT, "%s is not an engine file, or its first bytes are damaged",
+                         name);
+    }
+    if (is_on_disk)
+        return kiln_source_open(name, count > 1 ? files[1].name : NULL, &model->source);
+    return kiln_source_create(files, count, &model->source);
+}
+
+static kiln_status open_model(const kiln_source_file *files, int count, bool is_on_disk,
+                              kiln_model **out_model) {
+    kiln_model *model = calloc(1, sizeof *model);
+    kiln_status status = model ? read_model(model, files, count, is_on_disk) : kiln_no_memory();
+    if (status)
+        kiln_model_close(model);
+    else
+        *out_model = model;
+    return status;
 }
 
 kiln_status kiln_model_open(const char *path, const char *weights_path, kiln_model **out_model) {
     *out_model = NULL;
     if (!path)
         return kiln_fail(KILN_BAD_ARGUMENT, "no model was named");
-    kiln_source *source;
-    KILN_TRY(kiln_source_open(path, weights_path, &source));
-    return wrap_source(source, out_model);
+    kiln_source_file files[] = {{KILN_FILE_MODEL, path}, {KILN_FILE_WEIGHTS, weights_path}};
+    /* A path that cannot be read may be a built-in name. If not, the source says what is wrong. */
+    kiln_status status = kiln_blob_map_file(path, &files[0].bytes);
+    if (kiln_status_code(status) == KILN_NO_MEMORY)
+        return status;
+    kiln_status_free(status);
+    status = open_model(files, weights_path ? 2 : 1, true, out_model);
+    kiln_blob_release(files[0].bytes);
+    return status;
 }
 
 static kiln_status copy_memory_file(const kiln_memory_file *file, kiln_source_file *out_file) {
@@ -37,21 +69,22 @@ kiln_status kiln_model_open_memory(const kiln_memory_file *file, const kiln_memo
                                    kiln_model **out_model) {
     *out_model = NULL;
     kiln_source_file files[] = {{.role = KILN_FILE_MODEL}, {.role = KILN_FILE_WEIGHTS}};
-    kiln_source *source = NULL;
     kiln_status status = copy_memory_file(file, &files[0]);
     if (!status && weights)
         status = copy_memory_file(weights, &files[1]);
     if (!status)
-        status = kiln_source_create(files, weights ? 2 : 1, &source);
+        status = open_model(files, weights ? 2 : 1, false, out_model);
     kiln_blob_release(files[0].bytes);
     kiln_blob_release(files[1].bytes);
-    return status ? status : wrap_source(source, out_model);
+    return status;
 }
 
 void kiln_model_close(kiln_model *model) {
     if (!model)
         return;
     kiln_source_close(model->source);
+    for (int i = 0; i < model->kernels.count; i++)
+        kiln_blob_release(model->kernels.items[i].bytes);
     kiln_arena_free(&model->arena);
     free(model);
 }

@@ -6,11 +6,17 @@
 
 #include <kiln/engine.h>
 
+typedef struct kiln_stored_kernels {
+    int batch;
+    kiln_blob *bytes;
+} kiln_stored_kernels;
+
 struct kiln_model {
     kiln_arena arena;
     const char *name;
     kiln_source *source;
     kiln_build_options defaults; /* precision, batches, shapes and outputs */
+    KILN_LIST(kiln_stored_kernels) kernels;
 };
 
 /* `options`, which may be NULL, with what it leaves at zero taken from the model. The result

@@ -61,6 +61,10 @@ static inline double kiln_percent(double part, double whole) {
     return whole > 0 ? 100 * part / whole : 0;
 }
 
+static inline bool kiln_spot_check_passed(const kiln_spot_check *check) {
+    return check->error <= check->bound;
+}
+
 static inline double kiln_profile_throughput(const kiln_profile *profile) {
     return kiln_per_second(profile->batch, profile->latency.median);
 }

@@ -101,6 +101,13 @@ static void add_profile(kiln_json *json, cJSON *object, const kiln_profile *prof
         kiln_json_number(json, ceilings, "bytes_per_s", round(profile->ceilings.bytes_per_second));
         add_ms(json, ceilings, "step_ms", profile->ceilings.step_ms);
     }
+    if (profile->check.device) {
+        cJSON *check = kiln_json_object(json, object, "check");
+        kiln_json_string(json, check, "device", profile->check.device);
+        kiln_json_number(json, check, "error", profile->check.error);
+        kiln_json_number(json, check, "bound", profile->check.bound);
+        kiln_json_bool(json, check, "passed", kiln_spot_check_passed(&profile->check));
+    }
     if (with_samples)
         add_samples(json, object, &profile->latency);
     add_steps(json, object, profile);

@@ -107,6 +107,11 @@ static void append_latency(const char *label, const kiln_latency *latency, kiln_
                      latency->sample_count == 1 ? "" : "s");
 }
 
+#define CHECK_FORMAT "%s: the answers are %.1e from those of %s, and the bound is %g"
+#define CHECK_ARGUMENTS(check)                                                            \
+    kiln_spot_check_passed(check) ? "passed" : "FAILED", (check)->error, (check)->device, \
+        (check)->bound
+
 static void append_summary(const kiln_profile *profile, kiln_text *out) {
     kiln_step_totals totals = kiln_profile_totals(profile);
     double median = profile->latency.median;
@@ -122,6 +127,8 @@ static void append_summary(const kiln_profile *profile, kiln_text *out) {
     kiln_text_printf(out, "Memory        %s of weights, %s of activations\n",
                      kiln_count_text((double)profile->weight_bytes, "B").text,
                      kiln_count_text((double)profile->activation_bytes, "B").text);
+    if (profile->check.device)
+        kiln_text_printf(out, "Check         " CHECK_FORMAT "\n", CHECK_ARGUMENTS(&profile->check));
     const kiln_ceilings *ceilings = &profile->ceilings;
     if (ceilings->flops_per_second > 0)
         kiln_text_printf(out, "Ceilings      %s, %s, %s a step\n",
@@ -188,6 +195,8 @@ static void add_point(kiln_table *table, const kiln_sweep_point *point) {
     double bytes = (double)(profile->weight_bytes + profile->activation_bytes);
     kiln_table_cell(table, "%s", kiln_count_text(bytes, "B").text);
     kiln_table_cell(table, "%s", kiln_duration_text(profile->build_ms).text);
+    if (profile->check.device)
+        kiln_table_note(table, "check " CHECK_FORMAT, CHECK_ARGUMENTS(&profile->check));
 }
 
 void kiln_sweep_text(const kiln_sweep *sweep, bool uses_color, kiln_text *out) {
