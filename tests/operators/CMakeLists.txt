@@ -1,0 +1,16 @@
+# With no arguments the program tests the reference back end.
+kiln_add_test(operators main.c case.c chains.c conv.c elementwise.c movement.c reduce.c spatial.c)
+target_link_libraries(test_operators PRIVATE kiln_test_support)
+
+function(kiln_add_operator_test name)
+  add_test(NAME operators_${name} COMMAND test_operators ${ARGN})
+  get_test_property(operators ENVIRONMENT environment)
+  set_tests_properties(operators_${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+endfunction()
+
+kiln_add_operator_test(cpu cpu)
+kiln_add_operator_test(cuda cuda)
+# These two take a share of the table: waiting threads spin on a busy machine, and OpenCL compilers
+# for CPUs are slow. `test_operators opencl` runs all of it.
+kiln_add_operator_test(cpu_threads cpu 1/5 --threads=2)
+kiln_add_operator_test(opencl opencl 1/61)
