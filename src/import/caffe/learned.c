@@ -85,7 +85,8 @@ static kiln_tensor *convolve(kiln_builder *b, const convolution *conv, kiln_tens
 static kiln_tensor *add_convolution(kiln_caffe *c, kiln_block settings, const convolution *conv) {
     if (c->layer->bottom_count != c->layer->top_count)
         kiln_builder_fail(c->b, "needs as many tops as bottoms");
-    if (conv->channels % conv->attrs.groups || conv->outputs % conv->attrs.groups)
+    if (!c->b->status &&
+        (conv->channels % conv->attrs.groups || conv->outputs % conv->attrs.groups))
         kiln_builder_fail(c->b, "group: %d does not divide its %d channels and %d outputs",
                           conv->attrs.groups, (int)conv->channels, (int)conv->outputs);
     if (c->b->status)
