@@ -68,7 +68,16 @@ def first_kiln_answer(kiln: Path, folder: Path, options: list[str]) -> Result:
 
 
 def time_kiln(kiln: Path, options: list[str], seconds: float) -> float:
-    command = [str(kiln), "time", *options, "--duration", str(seconds), "--json", "-"]
+    command = [
+        str(kiln),
+        "time",
+        *options,
+        "--duration",
+        str(seconds),
+        "--no-ceilings",
+        "--json",
+        "-",
+    ]
     return float(json.loads(subprocess.check_output(command))["latency_ms"]["median"])
 
 

@@ -198,6 +198,13 @@ kiln_status kiln_host_read_tensor(kiln_session *session, const kiln_tensor *tens
     return NULL;
 }
 
+size_t kiln_host_constant_bytes(const kiln_graph *graph) {
+    size_t bytes = 0;
+    for (int i = 0; i < graph->tensors.count; i++)
+        bytes += graph->tensors.items[i]->values ? graph->tensors.items[i]->values->size : 0;
+    return bytes;
+}
+
 /* The scratch starts with the inputs' addresses, and the kernel has the rest. */
 static size_t address_bytes(const kiln_node *node) {
     return kiln_round_up(node->input_count * sizeof(void *), _Alignof(max_align_t));

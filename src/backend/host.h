@@ -48,6 +48,9 @@ static inline void *kiln_host_address(const kiln_host_session *session, const ki
 kiln_status kiln_host_open(const kiln_backend *backend, const kiln_device_options *options,
                            kiln_device **out_device);
 
+/* The size of the constants that still have their values. */
+size_t kiln_host_constant_bytes(const kiln_graph *graph);
+
 /* The bytes of scratch that kiln_host_run_reference needs. */
 size_t kiln_host_reference_scratch(const kiln_node *node);
 

@@ -31,6 +31,8 @@ static kiln_status build(kiln_cpu_program *program, kiln_graph *graph,
         .float_type = KILN_FLOAT32, .channel_alignment = 1, .demand = kiln_cpu_demand};
     KILN_TRY(kiln_plan_create(graph, &rules, &program->host.base.plan));
     KILN_TRY(kiln_cpu_detect(&program->machine));
+    /* Three quarters more than the graph has, and 32 MB. Early layers gain most, and come first. */
+    program->spare_floats = kiln_host_constant_bytes(graph) / sizeof(float) * 3 / 4 + (8 << 20);
     KILN_TRY(kiln_cpu_lower(program));
     KILN_TRY(kiln_plan_assign_memory(program->host.base.plan));
     program->host.scratch_bytes = kiln_cpu_scratch_bytes(program);

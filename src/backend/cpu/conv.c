@@ -16,8 +16,9 @@ void kiln_cpu_cut_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv, i
 
     /* Where threads will split the panels, narrower ones may divide evenly among them. */
     int64_t panels = kiln_ceil_div(vectors, most_vectors);
-    if (stage->weight_floats > kiln_cpu_floats(stage, stage->in) && conv->groups == 1)
-        panels = kiln_max(panels, kiln_min(kiln_round_up(panels, program->threads), vectors / 2));
+    int64_t sharers = program->threads / kiln_cpu_unit_shares(program, stage);
+    if (conv->groups == 1)
+        panels = kiln_max(panels, kiln_min(kiln_round_up(panels, sharers), vectors / 2));
     conv->group_panels = panels;
     stage->panels = conv->groups * panels;
 }
@@ -103,7 +104,7 @@ static bool is_depthwise(const kiln_cpu_conv *conv) {
            !is_dilated_deconv;
 }
 
-static kiln_status choose_method(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
+static kiln_status choose_method(kiln_cpu_program *program, kiln_cpu_conv *conv) {
     const kiln_cpu_stage *stage = &conv->stage;
     if (is_depthwise(conv)) {
         kiln_cpu_use_depthwise(program, conv);

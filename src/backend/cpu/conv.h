@@ -30,13 +30,12 @@ struct kiln_cpu_conv {
     void (*pack)(const kiln_cpu_conv *conv, const kiln_cpu_panel *panel, int first, int count);
     int pack_depth;
 
-    struct {
-        const kiln_cpu_winograd_form *form;
-        bool keeps_raw_weights; /* and transforms them in each run, `pack_depth` at a time */
-    } winograd;
+    const kiln_cpu_winograd_form *form;
+    bool is_transformed; /* a Winograd layer's weights are stored so, rather than raw */
 };
 
 /* Cuts each group's output channels into panels of at most `most_vectors`, and sizes the weights.
+ * The stage's units must be set.
  */
 void kiln_cpu_cut_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv, int most_vectors,
                          int64_t column_floats);
@@ -62,6 +61,6 @@ void kiln_cpu_use_dense(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 kiln_status kiln_cpu_use_deconv(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 /* Takes over a direct convolution, if that is faster. */
-void kiln_cpu_try_winograd(const kiln_cpu_program *program, kiln_cpu_conv *conv);
+void kiln_cpu_try_winograd(kiln_cpu_program *program, kiln_cpu_conv *conv);
 
 #endif

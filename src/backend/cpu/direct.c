@@ -1,7 +1,6 @@
 /* Convolution as a matrix product whose rows are read from the image where they lie. */
 #include "backend/cpu/conv.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Below this share of inputs that are not zero, passing over the zeros is faster. */
@@ -45,7 +44,7 @@ static int sparse_panels(const kiln_cpu_conv *conv) {
     int vectors = conv->stage.kernels->panel_vectors;
     bool suits = conv->taps == 1 && conv->groups == 1 && conv->depth >= KILN_CPU_WORD_BITS / 2 &&
                  conv->group_vectors >= KILN_CPU_SPARSE_VECTORS &&
-                 conv->group_vectors == conv->group_panels * vectors && !getenv("NOSP");
+                 conv->group_vectors == conv->group_panels * vectors;
     return suits ? KILN_CPU_SPARSE_VECTORS / vectors : 0;
 }
 
@@ -122,7 +121,8 @@ static void compute_direct(const kiln_cpu_stage *stage, const kiln_cpu_part *par
         gemm.row_stride = part->in.pitch;
     } else {
         const float **table = (const float **)(part->scratch + table_offset(conv));
-        fill_table(conv, part, table);
+        if (!part->has_same_units)
+            fill_table(conv, part, table);
         gemm.table = table;
     }
     for (int p = multiply_sparse(conv, part, gemm); p < part->end_panel; p++) {
@@ -143,7 +143,6 @@ void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     kiln_cpu_stage *stage = &conv->stage;
     const kiln_cpu_kernels *kernels = stage->kernels;
     int64_t cache = program->machine.l2_floats;
-    cut_tap_panels(program, conv);
     stage->name = is_pointwise(stage) ? "pointwise" : "direct";
     stage->compute = compute_direct;
     stage->band_units = stage->out.width;
@@ -157,6 +156,7 @@ void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     stage->unit_multiple = kernels->strip_rows;
     stage->most_units = kiln_round_up(pixels, stage->unit_multiple);
     stage->least_units = kiln_min(8 * kernels->strip_rows, stage->most_units);
+    cut_tap_panels(program, conv);
     stage->panel_multiple = kiln_max(1, sparse_panels(conv));
     stage->scratch_floats = table_offset(conv) + (int64_t)stage->most_units * conv->taps *
                                                      sizeof(float *) / sizeof(float);
@@ -226,11 +226,11 @@ static void compute_stem(const kiln_cpu_stage *stage, const kiln_cpu_part *part)
 void kiln_cpu_use_stem(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     kiln_cpu_stage *stage = &conv->stage;
     int64_t window_floats = staged_width(stage) * conv->depth * stage->window.size[0];
-    cut_tap_panels(program, conv);
     stage->name = "stem";
     stage->compute = compute_stem;
     stage->must_lead = true;
     stage->most_units = kiln_max(1, kiln_min(program->machine.l2_floats / 2 / window_floats, 32));
     stage->least_units = kiln_min(2, stage->most_units);
     stage->scratch_floats = stage->most_units * window_floats;
+    cut_tap_panels(program, conv);
 }

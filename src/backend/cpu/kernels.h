@@ -35,6 +35,15 @@ typedef struct kiln_cpu_target {
     int channel;
 } kiln_cpu_target;
 
+/* out[i] = the sum over t of terms[t * stride + i] * point ^ t, for 3 or 5 terms. */
+typedef struct kiln_cpu_blend {
+    const float *terms;
+    int64_t stride;
+    int count;
+    float point;
+    float *out;
+} kiln_cpu_blend;
+
 /* target[row][column] = the sum over taps and k of A(row, tap)[k] * b[tap][k][column].
  * A(row, tap) is table[tap * rows + row] + table_offset, or without a table
  * a + row * row_stride + tap * tap_stride. */
@@ -44,7 +53,10 @@ typedef struct kiln_cpu_gemm {
     int64_t row_stride, tap_stride;
     const float *const *table;
     int64_t table_offset;
-    const float *b;   /* each row padded to whole vectors */
+    const float *b; /* each row padded to whole vectors */
+    /* A side job as large as `b`, whose loads hide behind the product's arithmetic; or NULL. Only
+     * with one tap, no table and no epilogue. */
+    const kiln_cpu_blend *blend;
     bool accumulates; /* onto the bare sums that the target holds */
     kiln_cpu_target target;
     const float *prefetch; /* weights needed next, brought into the L2 cache along the way */
@@ -105,7 +117,7 @@ typedef struct kiln_cpu_resize_row {
 } kiln_cpu_resize_row;
 
 /* Winograd's F(m x m, size x size) works on squares of side = m + size - 1. */
-#define KILN_CPU_WINOGRAD_FORMS(X) X(6, 3) X(8, 3) X(6, 5) X(8, 5)
+#define KILN_CPU_MAX_SIDE 8
 
 /* A square of input pixels. Cell (y, x) is at image[offset + y * row_stride + x * column_stride] if
  * bit y * side + x of `inside` is set, and is zero otherwise. */
@@ -127,10 +139,8 @@ typedef struct kiln_cpu_square {
  * side points. */
 typedef struct kiln_cpu_winograd_form {
     int side, size;
+    float points[KILN_CPU_MAX_SIDE]; /* the first is 0, and the last stands for infinity */
     void (*transform_input)(const kiln_cpu_patch *patch, float *out, int64_t stride);
-    /* From [size * size][count] weights, makes one row of points. */
-    void (*transform_weights)(const float *weights, int64_t count, int row, float *out,
-                              int64_t stride);
     void (*transform_output)(const float *in, int64_t stride, const kiln_cpu_square *square);
 } kiln_cpu_winograd_form;
 
@@ -187,6 +197,7 @@ typedef struct kiln_cpu_kernels {
     void (*sparse_gemm)(const kiln_cpu_gemm *gemm, const uint64_t *marks, float *sums);
     void (*sparse_row)(const kiln_cpu_sparse_row *row);
     void (*depthwise_row)(const kiln_cpu_depthwise_row *row);
+    void (*blend)(const kiln_cpu_blend *blend, int64_t floats);
     const kiln_cpu_winograd_form *winograd_forms; /* ends with a side of 0 */
 
     void (*pool_row)(const kiln_cpu_pool_row *row);

@@ -130,10 +130,6 @@ kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observ
         done += packed_floats(conv);
         KILN_TRY(kiln_progress(observer, "packing weights", done, total));
     }
-    program->host.base.weight_bytes = program->weights->size;
-    for (int i = 0; i < graph->tensors.count; i++) {
-        const kiln_blob *values = graph->tensors.items[i]->values;
-        program->host.base.weight_bytes += values ? values->size : 0;
-    }
+    program->host.base.weight_bytes = program->weights->size + kiln_host_constant_bytes(graph);
     return NULL;
 }

@@ -2,9 +2,6 @@
 
 #include <limits.h>
 
-/* With this many tasks for each thread, one task more or less matters little. */
-#define TOLERABLE_TASKS 8
-
 static kiln_cpu_extent extent_of(const kiln_tensor *tensor) {
     const int64_t *dims = tensor->shape.dims;
     return (kiln_cpu_extent){dims[1], dims[2], dims[3]};
@@ -85,76 +82,56 @@ void kiln_cpu_compute(const kiln_cpu_stage *stage, kiln_cpu_part part) {
     }
 }
 
-/* Tasks are a grid of blocks of units by blocks of panels. A thread gets neighbouring tasks. */
+/* Tasks are a grid: for each block of units, each block of panels. */
 typedef struct stage_job {
     const kiln_cpu_stage *stage;
     int64_t units;
     int unit_blocks, panel_blocks;
-    bool by_panel; /* neighbouring tasks share their weights, rather than their inputs */
-    bool is_prepared;
 } stage_job;
 
 static void compute_task(const void *context, const kiln_cpu_worker *worker, int task) {
     const stage_job *job = context;
     const kiln_cpu_stage *stage = job->stage;
-    int unit_block = job->by_panel ? task % job->unit_blocks : task / job->panel_blocks;
-    int panel_block = job->by_panel ? task / job->unit_blocks : task % job->panel_blocks;
+    int unit_block = task / job->panel_blocks, panel_block = task % job->panel_blocks;
     kiln_cpu_part part = kiln_cpu_bind(stage, worker, true, true);
     part.first = cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block);
     part.end = cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block + 1);
     part.first_panel = cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block);
     part.end_panel =
         cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block + 1);
-    part.prepared = job->is_prepared ? worker->shared : NULL;
-    kiln_cpu_compute(stage, part);
+    part.has_same_units = worker->is_resumed && panel_block > 0;
+    stage->compute(stage, &part);
 }
 
-static void prepare_task(const void *context, const kiln_cpu_worker *worker, int task) {
-    const stage_job *job = context;
-    kiln_cpu_part part = kiln_cpu_bind(job->stage, worker, true, false);
-    part.first = kiln_cpu_cut(job->units, job->unit_blocks, task);
-    part.end = kiln_cpu_cut(job->units, job->unit_blocks, task + 1);
-    part.prepared = worker->shared;
-    job->stage->prepare(job->stage, &part);
-}
-
-/* Threads that split the units each read all the weights, and those that split the panels each
- * read all the input. So the larger of the two is split first. */
-static stage_job split_stage(const kiln_cpu_program *program, const kiln_cpu_stage *stage) {
-    stage_job job = {stage, stage->batch * kiln_cpu_image_units(stage)};
-    int64_t wanted = kiln_cpu_task_count(program, stage->cycles), threads = program->threads;
-    int64_t fewest = kiln_ceil_div(job.units, stage->most_units);
-    int64_t efficient = kiln_max(fewest, job.units / stage->least_units);
-    job.by_panel = stage->weight_floats > kiln_cpu_floats(stage, stage->in) && fewest < wanted &&
-                   stage->weight_floats > program->machine.l2_floats / 8;
-    int64_t blocks = kiln_max(fewest, kiln_min(efficient, wanted)), panel_blocks = 1;
-    if (job.by_panel) {
-        int64_t together = kiln_ceil_div(stage->panels, stage->panel_multiple);
-        panel_blocks = kiln_min(together % threads == 0 ? together : stage->panels, wanted);
-        blocks = kiln_max(fewest, kiln_min(efficient, wanted / panel_blocks));
-    } else if (blocks < kiln_min(wanted, threads)) {
-        panel_blocks = kiln_min(stage->panels, kiln_ceil_div(wanted, blocks));
-    }
-    /* A few tasks must divide evenly among the threads, even if that makes them small. */
-    int64_t finest = kiln_ceil_div(job.units, stage->unit_multiple);
-    while (wanted >= threads && blocks * panel_blocks % threads != 0 && blocks < finest &&
-           blocks * panel_blocks < TOLERABLE_TASKS * threads)
-        blocks++;
-    job.unit_blocks = blocks;
-    job.panel_blocks = panel_blocks;
-    job.is_prepared = stage->prepare && panel_blocks > 1;
-    return job;
+/* Threads split the units for as long as those stay enough to pay for reading all the weights. A
+ * thread then reads mostly what it wrote itself; memory that two cores have read is several times
+ * slower to write again. Only then do they split the panels. */
+int64_t kiln_cpu_unit_shares(const kiln_cpu_program *program, const kiln_cpu_stage *stage) {
+    int64_t units = stage->batch * kiln_cpu_image_units(stage);
+    int64_t shares = kiln_max(1, kiln_min(program->threads, units / stage->least_units));
+    while (program->threads % shares != 0)
+        shares--;
+    return shares;
 }
 
 kiln_status kiln_cpu_add_stage(kiln_cpu_program *program, const kiln_cpu_stage *stage) {
-    stage_job job = split_stage(program, stage);
-    if (job.is_prepared) {
-        stage_job first = job;
-        first.unit_blocks =
-            kiln_min(job.units, kiln_cpu_task_count(program, (double)stage->prepared_floats / 4));
-        kiln_cpu_phase phase = {prepare_task, &first, first.unit_blocks, 0, stage->prepared_floats};
-        KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof first));
-    }
+    stage_job job = {stage, stage->batch * kiln_cpu_image_units(stage)};
+    int64_t wanted = kiln_cpu_task_count(program, stage->cycles), threads = program->threads;
+    int64_t fewest = kiln_ceil_div(job.units, stage->most_units);
+    int64_t shares = kiln_cpu_unit_shares(program, stage);
+    int64_t panel_steps = kiln_ceil_div(stage->panels, stage->panel_multiple);
+
+    int64_t blocks = kiln_min(wanted, job.units / (2LL * stage->least_units)) / shares * shares;
+    blocks = kiln_max(blocks, kiln_min(wanted, shares));
+    if (blocks < fewest)
+        blocks = kiln_round_up(fewest, shares);
+    int64_t sharers = threads / shares; /* of each block */
+    int64_t panel_blocks = kiln_ceil_div(wanted, blocks);
+    panel_blocks = kiln_min(panel_blocks, panel_steps % sharers ? stage->panels : panel_steps);
+    /* With too few panels as well, small blocks are better than idle threads. */
+    blocks = kiln_max(blocks, kiln_min(wanted, threads) / panel_blocks);
+    job.unit_blocks = kiln_min(blocks, job.units);
+    job.panel_blocks = panel_blocks;
     kiln_cpu_phase phase = {compute_task, &job, job.unit_blocks * job.panel_blocks,
                             stage->scratch_floats};
     return kiln_cpu_add_phase(program, phase, sizeof job);

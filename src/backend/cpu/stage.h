@@ -21,7 +21,7 @@ typedef struct kiln_cpu_part {
     int64_t first, end;
     int first_panel, end_panel;
     float *scratch;
-    float *prepared; /* what `prepare` made for all units, or NULL if it has not run */
+    bool has_same_units; /* as the last part, and the scratch is as that left it */
 } kiln_cpu_part;
 
 typedef struct kiln_cpu_extent {
@@ -50,9 +50,6 @@ struct kiln_cpu_stage {
     double cycles; /* estimated, on one core */
 
     void (*compute)(const kiln_cpu_stage *stage, const kiln_cpu_part *part);
-    /* Work that all panels share, or NULL. It runs first if a unit's panels go to several tasks. */
-    void (*prepare)(const kiln_cpu_stage *stage, const kiln_cpu_part *part);
-    int64_t prepared_floats;
 };
 
 /* Allocates `size` bytes that start with a stage whose units are rows, with one panel. */
@@ -88,6 +85,8 @@ kiln_cpu_part kiln_cpu_bind(const kiln_cpu_stage *stage, const kiln_cpu_worker *
 /* Computes a part of any size. */
 void kiln_cpu_compute(const kiln_cpu_stage *stage, kiln_cpu_part part);
 
+/* Among how many threads, or teams of them, the units will be shared out. */
+int64_t kiln_cpu_unit_shares(const kiln_cpu_program *program, const kiln_cpu_stage *stage);
 kiln_status kiln_cpu_add_stage(kiln_cpu_program *program, const kiln_cpu_stage *stage);
 
 #define KILN_CPU_MAX_CHAIN 4

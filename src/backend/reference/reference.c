@@ -44,10 +44,7 @@ static kiln_status add_steps(kiln_host_program *program) {
         program->scratch_bytes =
             kiln_max(program->scratch_bytes, kiln_host_reference_scratch(node));
     }
-    for (int i = 0; i < plan->graph->tensors.count; i++) {
-        const kiln_blob *values = plan->graph->tensors.items[i]->values;
-        program->base.weight_bytes += values ? values->size : 0;
-    }
+    program->base.weight_bytes = kiln_host_constant_bytes(plan->graph);
     return kiln_plan_assign_memory(plan);
 }
 

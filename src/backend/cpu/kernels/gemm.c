@@ -4,15 +4,52 @@
 #define MAX_ROWS 8 /* each takes a general register */
 #define LINE_BYTES 64
 
-/* Walks through the weights that are needed next, spread evenly over the multiplications. */
-typedef struct prefetcher {
-    uintptr_t address; /* may pass the end of the weights, so it is no pointer */
-    uintptr_t step;
-} prefetcher;
+/* What a product does along the way, spread over its strips. */
+typedef struct side_jobs {
+    uintptr_t address, step; /* of prefetching; it may pass the end of the weights */
+    int64_t blended, blend_end;
+} side_jobs;
 
 /* Enough for two strips to fetch a whole panel. */
 INLINE int prefetches_per_turn(int vectors) {
     return (vectors * (int)sizeof(vec) / 2 + LINE_BYTES - 1) / LINE_BYTES;
+}
+
+/* Horner's rule on a constant number of vectors. */
+INLINE void blend_vectors(const kiln_cpu_blend *blend, int64_t at, int vectors) {
+    const vec point = vec_splat(blend->point);
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
+        const float *term = blend->terms + at + v * LANES;
+        vec value = vec_load(term + 2 * blend->stride);
+        if (__builtin_expect(blend->count == 5, 0)) {
+            const float *high = term + 3 * blend->stride;
+            vec top = vec_fma(vec_load(high + blend->stride), point, vec_load(high));
+            value = vec_fma(top, point, value);
+        }
+        value = vec_fma(value, point, vec_load(term + blend->stride));
+        vec_store(blend->out + at + v * LANES, vec_fma(value, point, vec_load(term)));
+    }
+}
+
+static void blend_range(kiln_cpu_blend blend, int64_t first, int64_t end) {
+    for (int64_t at = first; at < end; at += LANES)
+        blend_vectors(&blend, at, 1);
+}
+
+void KERNEL(blend)(const kiln_cpu_blend *blend, int64_t floats) {
+    blend_range(*blend, 0, floats);
+}
+
+/* A strip blends this many vectors in each turn: half of a panel's row. */
+INLINE int blends_per_turn(int vectors) {
+    return vectors < 4 ? 1 : 2;
+}
+
+INLINE void prefetch_weights(side_jobs *jobs, int vectors) {
+    UNROLL
+    for (int i = 0; i < prefetches_per_turn(vectors); i++, jobs->address += jobs->step)
+        __builtin_prefetch((const void *)jobs->address, 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
 INLINE void multiply_once(vec *sums, tile t, const float *const *a, int64_t k, const float *b) {
@@ -38,10 +75,8 @@ INLINE void prefetch_tile(tile t, const float *data, int64_t stride) {
     }
 }
 
-INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, prefetcher *ahead, int rows,
-                           int vectors) {
+INLINE tile start_tile(const kiln_cpu_gemm *g, vec *sums, int row, int rows, int vectors) {
     tile t = {rows, vectors, rows, g->columns - (vectors - 1) * LANES, row, 0};
-    vec sums[ACCUMULATORS];
     UNROLL
     for (int i = 0; i < rows * vectors; i++)
         sums[i] = (vec){0};
@@ -51,10 +86,36 @@ INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, prefetcher *ahead, i
         prefetch_tile(t, g->target.data, g->target.stride);
     if (g->target.residual)
         prefetch_tile(t, g->target.residual, g->target.residual_stride);
+    return t;
+}
 
+INLINE void multiply_and_blend(const kiln_cpu_gemm *g, int row, side_jobs *jobs, int rows,
+                               int vectors) {
+    vec sums[ACCUMULATORS];
+    tile t = start_tile(g, sums, row, rows, vectors);
+    const kiln_cpu_blend blend = *g->blend;
+    side_jobs now = *jobs;
+    const float *a[MAX_ROWS], *b = g->b;
+    UNROLL
+    for (int r = 0; r < rows; r++)
+        a[r] = g->a + (row + r) * g->row_stride;
+    for (int64_t k = 0, depth = g->depth; k < depth; k++, b += vectors * LANES) {
+        prefetch_weights(&now, vectors);
+        blend_vectors(&blend, now.blended, blends_per_turn(vectors));
+        now.blended += blends_per_turn(vectors) * LANES;
+        multiply_once(sums, t, a, k, b);
+    }
+    *jobs = now;
+    store_tile(sums, t, &(kiln_cpu_target){.data = g->target.data, .stride = g->target.stride});
+}
+
+INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, side_jobs *jobs, int rows,
+                           int vectors) {
+    vec sums[ACCUMULATORS];
+    tile t = start_tile(g, sums, row, rows, vectors);
     const float *b = g->b;
     const int64_t depth = g->depth, width = vectors * LANES;
-    prefetcher next = *ahead;
+    side_jobs now = *jobs;
     for (int tap = 0; tap < g->taps; tap++) {
         const float *a[MAX_ROWS];
         if (g->table) {
@@ -67,13 +128,11 @@ INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, prefetcher *ahead, i
                 a[r] = g->a + tap * g->tap_stride + (row + r) * g->row_stride;
         }
         for (int64_t k = 0; k < depth; k++, b += width) {
-            UNROLL
-            for (int i = 0; i < prefetches_per_turn(vectors); i++, next.address += next.step)
-                __builtin_prefetch((const void *)next.address, 0, 2); // NOLINT(*-int-to-ptr)
+            prefetch_weights(&now, vectors);
             multiply_once(sums, t, a, k, b);
         }
     }
-    ahead->address = next.address;
+    jobs->address = now.address;
     store_tile(sums, t, &g->target);
 }
 
@@ -81,15 +140,19 @@ INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, prefetcher *ahead, i
 #define FITS(rows, vectors) ((vectors) <= PANEL_VECTORS && (rows) * (vectors) <= ACCUMULATORS)
 #define EACH_ROWS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define EACH_SHAPE(X) EACH_ROWS(X, 1) EACH_ROWS(X, 2) EACH_ROWS(X, 3) EACH_ROWS(X, 4)
-#define DEFINE_STRIP(rows, vectors)                                                            \
-    static void strip_##rows##x##vectors(const kiln_cpu_gemm *g, int row, prefetcher *ahead) { \
-        if (FITS(rows, vectors))                                                               \
-            multiply_strip(g, row, ahead, rows, vectors);                                      \
+#define DEFINE_STRIP(rows, vectors)                                                          \
+    static void strip_##rows##x##vectors(const kiln_cpu_gemm *g, int row, side_jobs *jobs) { \
+        if (!FITS(rows, vectors))                                                            \
+            return;                                                                          \
+        if (jobs->blended < jobs->blend_end)                                                 \
+            multiply_and_blend(g, row, jobs, rows, vectors);                                 \
+        else                                                                                 \
+            multiply_strip(g, row, jobs, rows, vectors);                                     \
     }
 #define LIST_STRIP(rows, vectors) strip_##rows##x##vectors,
 
 EACH_SHAPE(DEFINE_STRIP)
-static void (*const strips[])(const kiln_cpu_gemm *, int, prefetcher *) = {EACH_SHAPE(LIST_STRIP)};
+static void (*const strips[])(const kiln_cpu_gemm *, int, side_jobs *) = {EACH_SHAPE(LIST_STRIP)};
 
 void KERNEL(gemm)(const kiln_cpu_gemm *gemm) {
     int vectors = (gemm->columns + LANES - 1) / LANES;
@@ -99,15 +162,18 @@ void KERNEL(gemm)(const kiln_cpu_gemm *gemm) {
     int64_t turns = (int64_t)count * gemm->taps * gemm->depth;
     int64_t prefetches = turns * prefetches_per_turn(vectors) + 1;
     int64_t step = (gemm->prefetch_count * (int64_t)sizeof(float) + prefetches - 1) / prefetches;
-    prefetcher ahead = {(uintptr_t)(gemm->prefetch ? gemm->prefetch : gemm->b),
-                        step < LINE_BYTES ? step : LINE_BYTES};
+    side_jobs jobs = {(uintptr_t)(gemm->prefetch ? gemm->prefetch : gemm->b),
+                      step < LINE_BYTES ? step : LINE_BYTES};
+    jobs.blend_end = gemm->blend ? (int64_t)gemm->depth * vectors * LANES : 0;
 
     /* Strips of nearly equal height: a short last one would leave the multipliers idle. */
     int height = gemm->rows / count, taller = gemm->rows % count;
     for (int i = 0, row = 0; i < count; i++) {
         int rows = height + (i < taller);
-        strips[(vectors - 1) * MAX_ROWS + rows - 1](gemm, row, &ahead);
+        strips[(vectors - 1) * MAX_ROWS + rows - 1](gemm, row, &jobs);
         finish_curves(&gemm->target, row, rows, gemm->columns);
         row += rows;
     }
+    if (gemm->blend)
+        blend_range(*gemm->blend, jobs.blended, jobs.blend_end);
 }

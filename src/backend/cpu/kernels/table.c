@@ -10,6 +10,7 @@ const kiln_cpu_kernels KERNEL(kernels) = {
     .sparse_gemm = KERNEL(sparse_gemm),
     .sparse_row = KERNEL(sparse_row),
     .depthwise_row = KERNEL(depthwise_row),
+    .blend = KERNEL(blend),
     .winograd_forms = KERNEL(winograd_forms),
     .pool_row = KERNEL(pool_row),
     .resize_row = KERNEL(resize_row),

@@ -3,23 +3,26 @@
  * A line of `side` inputs is evaluated at the points 0, +p, -p for each of (side - 2) / 2 values of
  * p, and infinity, in that order. With M(x) = x * the product of (x^2 - p^2):
  *   inputs   point p takes the coefficients of M(x) / (x - p); infinity takes those of M(x)
- *   weights  point p takes the polynomial's value there; infinity takes the last weight
+ *   weights  point p takes the polynomial's value there; infinity takes the last weight (see blend)
  *   outputs  output k sums p^k * point / M'(p); the last one adds infinity
  * A pair of points shares its even and odd terms. The compiler works out every coefficient. */
 #include "backend/cpu/kernels/epilogue.h"
 
-#define MAX_SIDE 8
-#define MAX_SIZE 5
+#define MAX_SIDE KILN_CPU_MAX_SIDE
 #define MAX_PAIRS 3
+
+/* Near 1 and nearly each other's reciprocals, which keeps rounding errors small. */
+#define POINTS_OF_SIX 0, 0.625f, -0.625f, 1.5f, -1.5f
+#define POINTS_OF_EIGHT 0, 0.5f, -0.5f, 1, -1, 2, -2
 
 INLINE int pairs_of(int side) {
     return (side - 2) / 2;
 }
 
-/* Near 1 and nearly each other's reciprocals, which keeps rounding errors small. */
+/* The positive point of a pair. */
 INLINE float point_of(int side, int pair) {
-    static const float of_six[] = {0.625f, 1.5f}, of_eight[] = {0.5f, 1, 2};
-    return side == 6 ? of_six[pair] : of_eight[pair];
+    static const float of_six[] = {POINTS_OF_SIX}, of_eight[] = {POINTS_OF_EIGHT};
+    return side == 6 ? of_six[2 * pair + 1] : of_eight[2 * pair + 1];
 }
 
 INLINE float square_of(int side, int pair) {
@@ -58,18 +61,6 @@ INLINE void input_line(const vec *in, vec *out, int side) {
         out[2 * pair + 2] = vec_fma(vec_splat(-point_of(side, pair)), odd, even);
     }
     out[side - 1] = apply_product(in + 1, side, -1);
-}
-
-/* The polynomial with `size` coefficients, an odd number, at `point`. */
-INLINE vec evaluate(const vec *in, int size, float point) {
-    vec even = in[size - 1], odd = in[size - 2];
-    UNROLL
-    for (int i = size - 3; i >= 0; i -= 2) {
-        even = vec_fma(vec_splat(point * point), even, in[i]);
-        if (i > 0)
-            odd = vec_fma(vec_splat(point * point), odd, in[i - 1]);
-    }
-    return vec_fma(vec_splat(point), odd, even);
 }
 
 /* 1 / M'(x) at a pair's points, or at 0 for pair -1. */
@@ -135,43 +126,6 @@ INLINE void transform_input(const kiln_cpu_patch *patch, float *out, int64_t str
     }
 }
 
-INLINE void store_weight_line(const vec *line, float *out, int64_t stride, int side, int size) {
-    vec_store(out, line[0]);
-    UNROLL
-    for (int pair = 0; pair < pairs_of(side); pair++) {
-        vec_store(out + (2 * pair + 1) * stride, evaluate(line, size, point_of(side, pair)));
-        vec_store(out + (2 * pair + 2) * stride, evaluate(line, size, -point_of(side, pair)));
-    }
-    vec_store(out + (side - 1) * stride, line[size - 1]);
-}
-
-INLINE void transform_weights(const float *weights, int64_t count, int row, float *out,
-                              int64_t stride, int side, int size) {
-    vec line[MAX_SIZE];
-    if (row == 0 || row == side - 1) {
-        weights += row ? (size - 1) * size * count : 0;
-        for (int64_t i = 0; i < count; i += LANES) {
-            UNROLL
-            for (int x = 0; x < size; x++)
-                line[x] = vec_load(weights + x * count + i);
-            store_weight_line(line, out + i, stride, side, size);
-        }
-        return;
-    }
-    float point = row % 2 ? point_of(side, (row - 1) / 2) : -point_of(side, (row - 1) / 2);
-    for (int64_t i = 0; i < count; i += LANES) {
-        UNROLL
-        for (int x = 0; x < size; x++) {
-            vec column[MAX_SIZE];
-            UNROLL
-            for (int y = 0; y < size; y++)
-                column[y] = vec_load(weights + (y * size + x) * count + i);
-            line[x] = evaluate(column, size, point);
-        }
-        store_weight_line(line, out + i, stride, side, size);
-    }
-}
-
 INLINE kiln_cpu_target square_row(const kiln_cpu_square *square, int y) {
     kiln_cpu_target target = square->target;
     target.data += y * square->row_stride;
@@ -207,20 +161,27 @@ INLINE void transform_output(const float *in, int64_t stride, const kiln_cpu_squ
     }
 }
 
-#define DEFINE_FORM(side, size)                                                                   \
-    static void input_##side##_##size(const kiln_cpu_patch *patch, float *out, int64_t stride) {  \
-        transform_input(patch, out, stride, side);                                                \
-    }                                                                                             \
-    static void weights_##side##_##size(const float *weights, int64_t count, int row, float *out, \
-                                        int64_t stride) {                                         \
-        transform_weights(weights, count, row, out, stride, side, size);                          \
-    }                                                                                             \
-    static void output_##side##_##size(const float *in, int64_t stride,                           \
-                                       const kiln_cpu_square *square) {                           \
-        transform_output(in, stride, square, side, (side) - (size) + 1);                          \
+#define DEFINE_INPUT(side)                                                              \
+    static void input_##side(const kiln_cpu_patch *patch, float *out, int64_t stride) { \
+        transform_input(patch, out, stride, side);                                      \
     }
-#define LIST_FORM(side, size) \
-    {side, size, input_##side##_##size, weights_##side##_##size, output_##side##_##size},
+#define DEFINE_OUTPUT(side, size)                                        \
+    static void output_##side##_##size(const float *in, int64_t stride,  \
+                                       const kiln_cpu_square *square) {  \
+        transform_output(in, stride, square, side, (side) - (size) + 1); \
+    }
 
-KILN_CPU_WINOGRAD_FORMS(DEFINE_FORM)
-const kiln_cpu_winograd_form KERNEL(winograd_forms)[] = {KILN_CPU_WINOGRAD_FORMS(LIST_FORM){0}};
+DEFINE_INPUT(6)
+DEFINE_INPUT(8)
+DEFINE_OUTPUT(6, 3)
+DEFINE_OUTPUT(8, 3)
+DEFINE_OUTPUT(6, 5)
+DEFINE_OUTPUT(8, 5)
+
+const kiln_cpu_winograd_form KERNEL(winograd_forms)[] = {
+    {6, 3, {POINTS_OF_SIX}, input_6, output_6_3},
+    {8, 3, {POINTS_OF_EIGHT}, input_8, output_8_3},
+    {6, 5, {POINTS_OF_SIX}, input_6, output_6_5},
+    {8, 5, {POINTS_OF_EIGHT}, input_8, output_8_5},
+    {0},
+};
