@@ -100,19 +100,20 @@ static bool name_gate(gate g, kiln_activation *out_function, double *out_factor)
     }
 }
 
-/* Makes the product a linear activation, after a new node for the function. A factor that the
- * exporter applies later is then folded with it. */
+/* A factor other than 1 is left as a linear activation, which one applied later may cancel. */
 static kiln_status rewrite(kiln_rewriter *r, kiln_node *product, const spelling *found,
                            kiln_tensor *x, kiln_activation function, double factor) {
-    kiln_node *node;
-    KILN_TRY(kiln_graph_make_node(r->graph, KILN_OP_ACTIVATION, NULL, &x, 1, &node));
+    kiln_node *node = product;
+    if (!is_near(factor, 1)) {
+        KILN_TRY(kiln_graph_make_node(r->graph, KILN_OP_ACTIVATION, NULL, &x, 1, &node));
+        KILN_TRY(kiln_place_node(r, node));
+        x = node->outputs[0];
+    }
+    KILN_TRY(kiln_recast_node(r, product, KILN_OP_ACTIVATION, &x, 1));
+    product->activation = (kiln_activation){KILN_ACT_LINEAR, (float)factor};
     node->activation = function;
     for (int i = 0; i < found->count; i++)
         KILN_TRY(kiln_node_inherit_layers(r->graph, node, found->nodes[i]));
-    KILN_TRY(kiln_place_node(r, node));
-    KILN_TRY(kiln_recast_node(r, product, KILN_OP_ACTIVATION, node->outputs, 1));
-    product->activation =
-        (kiln_activation){KILN_ACT_LINEAR, is_near(factor, 1) ? 1 : (float)factor};
     return NULL;
 }
 

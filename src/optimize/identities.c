@@ -1,4 +1,5 @@
 /* Drops the nodes that give their input back. */
+#include "graph/ops.h"
 #include "optimize/affine_map.h"
 
 static bool is_whole_slice(const kiln_node *node) {
@@ -55,10 +56,11 @@ kiln_status kiln_drop_identity(kiln_rewriter *r, kiln_node *node) {
         if (producer && producer->index == KILN_NODE_REMOVED)
             node->inputs[slot] = producer->inputs[0];
     }
-    const kiln_tensor *output = node->outputs[0];
-    if (output->is_output || !is_identity(node))
+    if (node->outputs[0]->is_output || !is_identity(node))
         return NULL;
     kiln_node *producer = node->inputs[0]->producer;
+    if (!producer && kiln_node_flops(node) > 0)
+        return NULL; /* no other node could stand for its layer */
     kiln_remove_node(r, node);
-    return kiln_node_inherit_layers(r->graph, producer ? producer : output->readers.items[0], node);
+    return producer ? kiln_node_inherit_layers(r->graph, producer, node) : NULL;
 }
