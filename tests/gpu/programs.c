@@ -156,19 +156,22 @@ static void a_hidden_overflow_is_reported_once(void **state) {
     kiln_graph_destroy(graph);
 }
 
-static void tiny_values_are_built_in_fp32(void **state) {
+static void extreme_weights_are_built_in_fp32(void **state) {
     use_cache(*state, "tuned");
-    witness seen = {0};
-    kiln_graph *graph = chain(1e-7f, 1e7f);
-    rig r = rig_build(*state, graph,
-                      (kiln_compile_options){KILN_PRECISION_FP16, true,
-                                             .observer = &(kiln_observer){note, NULL, &seen}});
-    assert_int_equal(r.program->precision, KILN_PRECISION_FP32);
-    assert_non_null(strstr(seen.notice, "'second'"));
-    assert_int_equal(rig_run(&r), KILN_NO_OVERFLOW);
-    assert_true(rig_disagreement(&r, graph) < 1e-5);
-    rig_free(&r);
-    kiln_graph_destroy(graph);
+    for (int is_large = 0; is_large < 2; is_large++) {
+        witness seen = {0};
+        kiln_graph *graph = is_large ? chain(1e7f, 1e-7f) : chain(1e-7f, 1e7f);
+        const kiln_observer observer = {note, NULL, &seen};
+        rig r = rig_build(*state, graph,
+                          (kiln_compile_options){KILN_PRECISION_FP16, true, .observer = &observer});
+        assert_int_equal(r.program->precision, KILN_PRECISION_FP32);
+        assert_non_null(strstr(seen.notice, "'second'"));
+        assert_non_null(strstr(seen.notice, is_large ? "overflow" : "too small"));
+        assert_int_equal(rig_run(&r), KILN_NO_OVERFLOW);
+        assert_true(rig_disagreement(&r, graph) < 1e-5);
+        rig_free(&r);
+        kiln_graph_destroy(graph);
+    }
 }
 
 static kiln_tensor *absolute(kiln_builder *b, kiln_tensor *x) {
@@ -246,7 +249,7 @@ int main(void) {
         cmocka_unit_test(a_program_carries_its_kernels),
         cmocka_unit_test(tuning_is_done_once_and_can_be_cancelled),
         cmocka_unit_test(a_hidden_overflow_is_reported_once),
-        cmocka_unit_test(tiny_values_are_built_in_fp32),
+        cmocka_unit_test(extreme_weights_are_built_in_fp32),
         cmocka_unit_test(detection_output_runs_on_the_host),
         cmocka_unit_test(queued_runs_each_deliver_their_outputs),
     };

@@ -14,6 +14,7 @@ struct kiln_gpu_device {
     const kiln_gpu_driver *driver;
     char identity[256]; /* hardware, target and compiler version: part of every cache key */
     int compute_units, max_threads, max_shared_bytes;
+    int sure_threads; /* a group size that no kernel is refused for; 0 if that is max_threads */
     size_t max_allocation;
     int channel_alignment[2]; /* for FP32 and FP16 plans */
     int host_threads;         /* for compiling and packing; 0 for all */

@@ -42,6 +42,7 @@ typedef struct kiln_gpu_kernel {
     int cluster;                            /* CUDA's groups per cluster, or 0 */
     KILN_LIST(kiln_gpu_argument) arguments; /* after those of STEP_PARAMETERS */
     double estimate_us;                     /* the cost model's guess */
+    bool is_reserve; /* the last candidate, for when the device refuses all the others */
 } kiln_gpu_kernel;
 
 /* The nodes of one step, and the kernels to choose from. The tuner times every candidate, and

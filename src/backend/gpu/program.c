@@ -28,17 +28,10 @@ static kiln_gpu_tuning decide_tuning(const kiln_device *device,
 
 static kiln_status decide_precision(const kiln_graph *graph, const kiln_compile_options *options,
                                     kiln_precision *out_precision) {
-    *out_precision = KILN_PRECISION_FP32;
-    if (options->precision != KILN_PRECISION_FP16)
-        return NULL;
-    const kiln_node *node;
-    KILN_TRY(kiln_gpu_find_underflow(graph, &node));
-    if (!node)
-        *out_precision = KILN_PRECISION_FP16;
-    else
-        kiln_notice(options->observer,
-                    "the values of layer '%s' are too small for FP16; building in FP32",
-                    node->layers.count ? graph->layers.items[node->layers.items[0]].name : "?");
+    bool fits = false;
+    if (options->precision == KILN_PRECISION_FP16)
+        KILN_TRY(kiln_gpu_check_fp16_range(graph, options->observer, &fits));
+    *out_precision = fits ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32;
     return NULL;
 }
 

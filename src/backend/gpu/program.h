@@ -40,9 +40,10 @@ kiln_status kiln_gpu_choose_kernels(kiln_gpu_program *program, const kiln_gpu_tu
  * use for. */
 kiln_status kiln_gpu_upload_weights(kiln_gpu_program *program, pthreadpool_t threads);
 
-/* The first node whose results, to judge by the weights, are too small for FP16 to hold with its
- * usual precision. NULL if there is none. */
-kiln_status kiln_gpu_find_underflow(const kiln_graph *graph, const kiln_node **out_node);
+/* Whether, to judge by the weights, FP16 can hold every tensor with its usual precision. If not,
+ * a notice names the first layer at fault. */
+kiln_status kiln_gpu_check_fp16_range(const kiln_graph *graph, const kiln_observer *observer,
+                                      bool *out_fits);
 
 /* Finishes the queue even after a failure, since copies may still be using host memory. Returns the
  * first failure. */

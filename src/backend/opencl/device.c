@@ -8,6 +8,8 @@
 
 #define MAX_PLATFORMS 16
 #define MAX_DEVICES 64
+#define MAX_THREADS 256 /* drivers that claim more for the device seldom grant it to a kernel */
+#define SURE_THREADS 64
 
 typedef struct roster {
     struct {
@@ -101,7 +103,8 @@ static void read_limits(kiln_opencl_device *device) {
     query(device->id, CL_DEVICE_LOCAL_MEM_SIZE, &local_bytes, sizeof local_bytes);
     query(device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, &allocation, sizeof allocation);
     device->gpu.compute_units = (int)kiln_max(units, 1);
-    device->gpu.max_threads = (int)kiln_min(kiln_min(group, group_dimensions[0]), 1024);
+    device->gpu.max_threads = (int)kiln_min(kiln_min(group, group_dimensions[0]), MAX_THREADS);
+    device->gpu.sure_threads = (int)kiln_min(device->gpu.max_threads, SURE_THREADS);
     device->gpu.max_shared_bytes = (int)kiln_min(local_bytes, INT32_MAX);
     device->gpu.max_allocation = allocation;
     device->gpu.channel_alignment[0] = 4;

@@ -46,10 +46,10 @@ static void (*const families[KILN_OP_COUNT])(kiln_draft *d) = {
     [KILN_OP_SELECT_BOXES] = kiln_draft_select_boxes,
 };
 
-kiln_status kiln_gpu_lower_portable(const kiln_gpu_lowering *lowering, const kiln_node *node,
+static kiln_status draft_candidates(const kiln_gpu_lowering *lowering,
+                                    const kiln_gpu_device *device, const kiln_node *node,
                                     kiln_gpu_task *task) {
-    KILN_TRY(KILN_APPEND(lowering->arena, task->nodes, node));
-    kiln_draft d = {lowering, lowering->device, node, task};
+    kiln_draft d = {lowering, device, node, task};
     if (kiln_shape_elements(&node->outputs[0]->shape) == 0)
         kiln_draft_propose(&d, "nothing.cl", kiln_draft_spread(&d, 1, 0), "nothing");
     else if (families[node->op])
@@ -59,6 +59,33 @@ kiln_status kiln_gpu_lower_portable(const kiln_gpu_lowering *lowering, const kil
     kiln_gpu_sort_candidates(task);
     task->candidates.count = kiln_min(task->candidates.count, lowering->max_candidates);
     return d.status;
+}
+
+/* Some devices allow a kernel that needs many registers only a small group, and say so only once it
+ * is compiled. */
+static kiln_status add_reserve(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                               kiln_gpu_task *task) {
+    kiln_gpu_device modest = *lowering->device;
+    modest.max_threads = modest.sure_threads;
+    for (int i = 0; i < task->candidates.count; i++) {
+        if (task->candidates.items[i].threads <= modest.max_threads)
+            return NULL;
+    }
+    kiln_gpu_task others = {0};
+    KILN_TRY(draft_candidates(lowering, &modest, node, &others));
+    if (!others.candidates.count)
+        return NULL;
+    kiln_gpu_kernel reserve = others.candidates.items[0];
+    reserve.is_reserve = true;
+    reserve.estimate_us = INFINITY;
+    return KILN_APPEND(lowering->arena, task->candidates, reserve);
+}
+
+kiln_status kiln_gpu_lower_portable(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                                    kiln_gpu_task *task) {
+    KILN_TRY(KILN_APPEND(lowering->arena, task->nodes, node));
+    KILN_TRY(draft_candidates(lowering, lowering->device, node, task));
+    return lowering->device->sure_threads ? add_reserve(lowering, node, task) : NULL;
 }
 
 const kiln_view *kiln_draft_input_view(const kiln_draft *d, int slot) {

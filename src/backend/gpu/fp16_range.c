@@ -7,11 +7,10 @@
 #include <stdlib.h>
 
 #define SMALLEST_SAFE 1e-4 /* FP16's normal numbers end at 6.1e-5 */
+/* Behind this gain, inputs of ordinary size overflow, and the spacing of FP16's subnormals, 6e-8,
+ * shows in the results of any others. */
+#define LARGEST_SAFE_GAIN 2e5
 #define SAMPLES 8
-
-static bool is_too_small(double magnitude) {
-    return magnitude > 0 && magnitude < SMALLEST_SAFE;
-}
 
 /* The root mean square of `count` values, `stride` apart. */
 static double rms(const float *values, int64_t count, int64_t stride) {
@@ -64,8 +63,12 @@ static double conv_magnitude(const double *magnitudes, const kiln_node *node, in
                  magnitude_of(magnitudes, node->inputs[KILN_CONV_RESIDUAL], 0));
 }
 
+static bool is_convolution(const kiln_node *node) {
+    return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
+}
+
 static double before_activation(const double *magnitudes, const kiln_node *node, int64_t samples) {
-    if (node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL)
+    if (is_convolution(node))
         return conv_magnitude(magnitudes, node, samples);
     double x = magnitude_of(magnitudes, node->inputs[0], 0);
     const kiln_tensor *second = node->input_count > 1 ? node->inputs[1] : NULL;
@@ -98,20 +101,33 @@ static double before_activation(const double *magnitudes, const kiln_node *node,
     }
 }
 
-kiln_status kiln_gpu_find_underflow(const kiln_graph *graph, const kiln_node **out_node) {
-    *out_node = NULL;
+/* Estimates a node's results. Returns what is wrong with its layer in FP16, or NULL. */
+static const char *judge(double *magnitudes, const kiln_node *node) {
+    if (is_convolution(node) && conv_gain(node, SAMPLES) > LARGEST_SAFE_GAIN)
+        return "weights that would overflow FP16";
+    double size = before_activation(magnitudes, node, SAMPLES);
+    if (size < SMALLEST_SAFE) /* the sample may have met only dead channels */
+        size = before_activation(magnitudes, node, INT64_MAX);
+    size = after_activation(node->activation, size);
+    magnitudes[node->outputs[0]->id] = size;
+    bool is_too_small = size > 0 && size < SMALLEST_SAFE && node->outputs[0]->readers.count;
+    return is_too_small ? "values too small for FP16" : NULL;
+}
+
+kiln_status kiln_gpu_check_fp16_range(const kiln_graph *graph, const kiln_observer *observer,
+                                      bool *out_fits) {
     double *magnitudes = calloc(graph->tensors.count + 1, sizeof *magnitudes);
     if (!magnitudes)
         return kiln_no_memory();
-    for (int i = 0; i < graph->nodes.count && !*out_node; i++) {
+    *out_fits = true;
+    for (int i = 0; i < graph->nodes.count && *out_fits; i++) {
         const kiln_node *node = graph->nodes.items[i];
-        double size = before_activation(magnitudes, node, SAMPLES);
-        if (size < SMALLEST_SAFE) /* the sample may have met only dead channels */
-            size = before_activation(magnitudes, node, INT64_MAX);
-        size = after_activation(node->activation, size);
-        magnitudes[node->outputs[0]->id] = size;
-        if (is_too_small(size) && node->outputs[0]->readers.count)
-            *out_node = node;
+        const char *fault = judge(magnitudes, node);
+        *out_fits = !fault;
+        if (fault)
+            kiln_notice(observer, "layer '%s' has %s; building in FP32",
+                        node->layers.count ? graph->layers.items[node->layers.items[0]].name : "?",
+                        fault);
     }
     free(magnitudes);
     return NULL;
