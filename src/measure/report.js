@@ -265,28 +265,33 @@ function layOut(steps) {
     const wish = (step) =>
       sum(step.sources.map((source) => places[source].column)) / (step.sources.length || 1);
     row.sort((a, b) => wish(a) - wish(b));
-    row.forEach((step, i) => (places[step.index].column = i - (row.length - 1) / 2));
+    let previous = -Infinity;
+    const columns = row.map((step) => (previous = Math.max(wish(step), previous + 1)));
+    const drift = (sum(columns) - sum(row.map(wish))) / row.length;
+    row.forEach((step, i) => (places[step.index].column = columns[i] - drift));
   }
-  return { places, height: rows.length, width: largest(rows.map((row) => row.length)) };
+  const leftmost = smallest(places.map((place) => place.column));
+  for (const place of places) place.column -= leftmost;
+  return { places, height: rows.length, width: 1 + largest(places.map((place) => place.column)) };
 }
 
 function fusedGraph(profile) {
   const steps = profile.per_layer_info;
   if (!steps.length) return [];
-  const [boxWidth, boxHeight, pitchX, pitchY, margin] = [230, 38, 250, 58, 90];
+  const [boxWidth, boxHeight, pitchX, pitchY, margin] = [230, 38, 250, 66, 90];
   const { places, width, height } = layOut(steps);
-  const x = (index) => margin + (places[index].column + width / 2) * pitchX;
+  const x = (index) => margin + (places[index].column + 0.5) * pitchX;
   const y = (index) => 12 + places[index].row * pitchY;
   const slowest = largest(steps.map((step) => step.time_ms)) || 1;
 
-  // An edge that skips rows swings out to the side, clear of the boxes between.
+  // An edge that skips rows straight down swings out to the side, clear of the boxes between.
   function edge(from, to) {
-    const skipped = places[to].row - places[from].row - 1;
-    const side = x(from) < x(to) ? -1 : 1;
-    const [startX, endX] = [from, to].map((i) => x(i) + (skipped ? (side * boxWidth) / 2 : 0));
+    const isVertical = Math.abs(x(from) - x(to)) < pitchX / 4;
+    const skipped = isVertical ? places[to].row - places[from].row - 1 : 0;
+    const [startX, endX] = [from, to].map((i) => x(i) + (skipped ? boxWidth / 2 : 0));
     const startY = y(from) + (skipped ? boxHeight / 2 : boxHeight);
     const endY = y(to) + (skipped ? boxHeight / 2 : 0);
-    const swing = side * Math.min(margin, 20 + 10 * skipped);
+    const swing = Math.min(margin, 20 + 10 * skipped);
     const middle = (startY + endY) / 2;
     const controls = skipped
       ? `${startX + swing},${startY} ${endX + swing},${endY}`
