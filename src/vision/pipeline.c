@@ -50,20 +50,49 @@ static kiln_status open_device(kiln_pipeline *pipeline, const kiln_build_options
     return kiln_device_open("cpu", 1, NULL, &pipeline->device);
 }
 
-static kiln_status import_graph(kiln_setup *setup, const kiln_model *model,
-                                const kiln_build_options *build, int64_t pictures) {
-    if (setup->pipeline->device->is_gpu && pictures >= MANY_PICTURES && !build->batch_count &&
-        !build->shape_count) {
-        kiln_build_options batched = *build;
-        batched.batches = (const int[]){GPU_BATCH};
-        batched.batch_count = 1;
-        kiln_status_free(
-            kiln_model_import(model, &batched, KILN_IMPORT_TO_RUN, &setup->builder.graph));
-        if (setup->builder
-                .graph) /* else its batch is fixed, or the next import says what is wrong */
-            return NULL;
+/* A model may have a fixed batch, a batch of 1 written into a reshape, or statistics over the
+ * batch. */
+static bool keeps_pictures_apart(const kiln_graph *graph, kiln_arena *arena) {
+    kiln_batch_axes axes;
+    kiln_status status = kiln_find_batch_axes(graph, GPU_BATCH, arena, &axes);
+    bool are_apart = !status && !axes.mixes_pictures;
+    kiln_status_free(status);
+    for (int i = 0; i < graph->outputs.count && are_apart; i++) {
+        const kiln_tensor *output = graph->outputs.items[i].tensor;
+        are_apart =
+            output->is_ragged || (axes.outputs[i] == 0 && output->shape.dims[0] == GPU_BATCH);
     }
-    return kiln_model_import(model, build, KILN_IMPORT_TO_RUN, &setup->builder.graph);
+    return are_apart;
+}
+
+/* NULL if the model cannot run in batches, or at all. */
+static kiln_graph *import_batched(const kiln_model *model, kiln_build_options build,
+                                  kiln_arena *arena) {
+    kiln_graph *graph;
+    build.batches = (const int[]){GPU_BATCH};
+    build.batch_count = 1;
+    kiln_status_free(kiln_model_import(model, &build, KILN_IMPORT_TO_RUN, &graph));
+    if (!graph || keeps_pictures_apart(graph, arena))
+        return graph;
+    kiln_graph_destroy(graph);
+    return NULL;
+}
+
+static kiln_status import_graph(kiln_setup *setup, const kiln_model *model,
+                                kiln_build_options build, int64_t pictures) {
+    kiln_pipeline *pipeline = setup->pipeline;
+    kiln_graph **graph = &setup->builder.graph;
+    if (pipeline->task == KILN_TASK_DETECT) /* whatever outputs an engine file was built for */
+        build.output_count = 0;
+    bool has_chosen_batch =
+        build.batch_count || build.shape_count || (setup->nvinfer && setup->nvinfer->batch);
+    if (pipeline->device->is_gpu && pictures >= MANY_PICTURES && !has_chosen_batch)
+        *graph = import_batched(model, build, &pipeline->arena);
+    if (!*graph)
+        KILN_TRY(kiln_model_import(model, &build, KILN_IMPORT_TO_RUN, graph));
+    if (build.output_count) /* the heads may be gone */
+        (*graph)->metadata.heads.count = 0;
+    return NULL;
 }
 
 static kiln_status adapt_graph(kiln_setup *setup) {
@@ -81,7 +110,7 @@ static kiln_status assemble(kiln_setup *setup, const kiln_model *model,
     KILN_TRY(check_options(&setup->options));
     KILN_TRY(kiln_model_resolve_options(model, given, &pipeline->arena, &build));
     KILN_TRY(open_device(pipeline, &build, pictures));
-    KILN_TRY(import_graph(setup, model, &build, pictures));
+    KILN_TRY(import_graph(setup, model, build, pictures));
     KILN_TRY(kiln_setup_read_labels(setup));
     KILN_TRY(kiln_annotate(adapt_graph(setup), "%s", model->name));
     kiln_graph *graph = setup->builder.graph;

@@ -1,28 +1,15 @@
 /* What only C callers see of a source: memory, side files, metadata and ownership. */
-#include "import/format.h"
+#include "import/source.h"
+#include "support/expect.h"
 
-#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
-
-static void expect_success(kiln_status status) {
-    if (status)
-        fail_msg("%s", kiln_status_message(status));
-}
-
-static void expect_failure(kiln_status status, const char *words) {
-    if (!status || !strstr(kiln_status_message(status), words))
-        fail_msg("expected '%s', got '%s'", words, kiln_status_message(status));
-    kiln_status_free(status);
-}
 
 static kiln_source *from_text(const char *text) {
     kiln_source_file file = {KILN_FILE_MODEL, "text"};
     kiln_source *source;
-    expect_success(kiln_blob_borrow(text, strlen(text), &file.bytes));
-    expect_success(kiln_source_create(&file, 1, &source));
+    KILN_EXPECT_OK(kiln_blob_borrow(text, strlen(text), &file.bytes));
+    KILN_EXPECT_OK(kiln_source_create(&file, 1, &source));
     kiln_blob_release(file.bytes);
     return source;
 }
@@ -30,14 +17,14 @@ static kiln_source *from_text(const char *text) {
 /* Closes the source, which the graph must outlive. */
 static kiln_graph *import(kiln_source *source, kiln_import_options options) {
     kiln_graph *graph;
-    expect_success(kiln_source_import(source, &options, &graph));
+    KILN_EXPECT_OK(kiln_source_import(source, &options, &graph));
     kiln_source_close(source);
     return graph;
 }
 
 static kiln_source *open_darknet(void) {
     kiln_source *source;
-    expect_success(kiln_source_open("tests/data/layers/darknet-conv-padding/net.cfg",
+    KILN_EXPECT_OK(kiln_source_open("tests/data/layers/darknet-conv-padding/net.cfg",
                                     "tests/data/layers/darknet-conv-padding/net.weights", &source));
     return source;
 }
@@ -64,8 +51,8 @@ static void a_source_is_made_again_from_its_files_at_any_address(void **state) {
     size_t size = files[0].bytes->size;
     char *memory = test_malloc(size + 1);
     memcpy(memory + 1, files[0].bytes->data, size);
-    expect_success(kiln_blob_borrow(memory + 1, size, &files[0].bytes));
-    expect_success(kiln_source_create(files, 2, &copy));
+    KILN_EXPECT_OK(kiln_blob_borrow(memory + 1, size, &files[0].bytes));
+    KILN_EXPECT_OK(kiln_source_create(files, 2, &copy));
     kiln_blob_release(files[0].bytes);
     test_free(memory);
 
@@ -81,12 +68,13 @@ static void side_files_stay_inside_the_folder(void **state) {
     (void)state;
     kiln_source *source = open_darknet();
     kiln_blob *first, *again;
-    expect_success(kiln_source_side_file(source, "input.npy", &first));
-    expect_success(kiln_source_side_file(source, "input.npy", &again));
+    KILN_EXPECT_OK(kiln_source_side_file(source, "input.npy", &first));
+    KILN_EXPECT_OK(kiln_source_side_file(source, "input.npy", &again));
     assert_ptr_equal(first, again);
     assert_int_equal(kiln_source_file_count(source), 3);
-    expect_failure(kiln_source_side_file(source, "../darknet-sam/input.npy", &first), "outside");
-    expect_failure(kiln_source_side_file(source, "absent", &first), "missing");
+    KILN_EXPECT_FAILURE(kiln_source_side_file(source, "../darknet-sam/input.npy", &first),
+                        KILN_BAD_INPUT, "outside");
+    KILN_EXPECT_FAILURE(kiln_source_side_file(source, "absent", &first), KILN_BAD_INPUT, "missing");
     kiln_source_close(source);
 }
 
@@ -97,7 +85,7 @@ static void heads_and_recipe_survive_a_clone(void **state) {
                                   "[yolo]\nclasses=1\nnum=3\nmask=2,0\nanchors=1,2,3,4,5\n"
                                   "nms_kind=diounms\nbeta_nms=0.25\n"),
                         (kiln_import_options){0});
-    expect_success(kiln_graph_clone(graph, &clone));
+    KILN_EXPECT_OK(kiln_graph_clone(graph, &clone));
     kiln_graph_destroy(graph);
     const kiln_metadata *metadata = &clone->metadata;
     assert_int_equal(metadata->heads.count, 1);
@@ -133,11 +121,11 @@ static void only_inputs_that_share_the_batch_follow_it(void **state) {
     kiln_graph_destroy(graph);
 
     kiln_source *source = from_text(text);
-    expect_failure(kiln_source_import(source, &(kiln_import_options){2, &chosen, 1}, &graph),
-                   "conflicts");
+    KILN_EXPECT_FAILURE(kiln_source_import(source, &(kiln_import_options){2, &chosen, 1}, &graph),
+                        KILN_BAD_ARGUMENT, "conflicts");
     chosen.name = "d";
-    expect_failure(kiln_source_import(source, &(kiln_import_options){0, &chosen, 1}, &graph),
-                   "'a', 'b', 'c'");
+    KILN_EXPECT_FAILURE(kiln_source_import(source, &(kiln_import_options){0, &chosen, 1}, &graph),
+                        KILN_BAD_ARGUMENT, "'a', 'b', 'c'");
     kiln_source_close(source);
 }
 

@@ -1,19 +1,12 @@
 /* NMS against its definition, and the public detector and classifier. */
 #include "base/random.h"
+#include "support/expect.h"
 #include "vision/nms.h"
 
 #include <kiln/vision.h>
 
 #include <math.h>
-#include <setjmp.h>
 #include <string.h>
-
-#include <cmocka.h>
-
-static void expect_success(kiln_status status) {
-    if (status)
-        fail_msg("%s", kiln_status_message(status));
-}
 
 static double shared_length(double a, double a_size, double b, double b_size) {
     return fmax(0, fmin(a + a_size / 2, b + b_size / 2) - fmax(a - a_size / 2, b - b_size / 2));
@@ -52,7 +45,7 @@ static void suppression_equals_comparing_every_pair(void **state) {
             if (other == kept)
                 expected[kept++] = expected[i];
         }
-        expect_success(kiln_suppress((kiln_nms_rule){threshold}, boxes, &count));
+        KILN_EXPECT_OK(kiln_suppress((kiln_nms_rule){threshold}, boxes, &count));
         assert_int_equal(count, kept);
         assert_memory_equal(boxes, expected, kept * sizeof *boxes);
         test_free(boxes);
@@ -65,14 +58,14 @@ static void suppression_takes_a_hundred_thousand_boxes(void **state) {
     int count = 100000;
     kiln_candidate *boxes = random_boxes(1, count, 1e-5f, 2);
     memcpy(boxes + count / 2, boxes, count / 2 * sizeof *boxes);
-    expect_success(kiln_suppress((kiln_nms_rule){0.9f}, boxes, &count));
+    KILN_EXPECT_OK(kiln_suppress((kiln_nms_rule){0.9f}, boxes, &count));
     assert_int_equal(count, 50000);
     test_free(boxes);
 }
 
 static kiln_model *model_of(const char *cfg) {
     kiln_model *model;
-    expect_success(
+    KILN_EXPECT_OK(
         kiln_model_open_memory(&(kiln_memory_file){"net.cfg", cfg, strlen(cfg)}, NULL, &model));
     return model;
 }
@@ -84,7 +77,7 @@ static void a_classifier_takes_any_count_of_pixel_buffers(void **state) {
     (void)state;
     kiln_model *model = model_of("[net]\nwidth=1\nheight=2\nchannels=3\n[avgpool]");
     kiln_classifier *classifier;
-    expect_success(kiln_classifier_create(
+    KILN_EXPECT_OK(kiln_classifier_create(
         model, &in_pairs, &(kiln_vision_options){.scale = {1}, .top = 2}, &classifier));
     kiln_model_close(model);
 
@@ -93,10 +86,10 @@ static void a_classifier_takes_any_count_of_pixel_buffers(void **state) {
                                                 KILN_CHANNELS_GRAY};
     kiln_image *images[3];
     for (int i = 0; i < 3; i++)
-        expect_success(
+        KILN_EXPECT_OK(
             kiln_image_from_pixels(&(kiln_pixels){rows, 1, 2, orders[i], 4}, &images[i]));
     kiln_classes results[3];
-    expect_success(kiln_classifier_run(classifier, (const kiln_image *const *)images, 3, results));
+    KILN_EXPECT_OK(kiln_classifier_run(classifier, (const kiln_image *const *)images, 3, results));
     for (int i = 0; i < 3; i++) {
         assert_int_equal(results[i].count, 2);
         assert_string_equal(results[i].items[0].label, i == 0 ? "2" : "0");
@@ -116,21 +109,20 @@ static void a_detector_gives_boxes_in_the_whole_pictures_pixels(void **state) {
     kiln_vision_options options = {
         .crop = {10, 0, 20, 40}, .has_threshold = true, .threshold = 0.2f};
     kiln_detector *detector;
-    expect_success(kiln_detector_create(model, &in_pairs, &options, &detector));
+    KILN_EXPECT_OK(kiln_detector_create(model, &in_pairs, &options, &detector));
     kiln_model_close(model);
     assert_int_equal(kiln_detector_describe(detector).class_count, 1);
 
     static const uint8_t black[40 * 30];
     kiln_image *image, *too_small;
-    expect_success(
+    KILN_EXPECT_OK(
         kiln_image_from_pixels(&(kiln_pixels){black, 30, 40, KILN_CHANNELS_GRAY}, &image));
-    expect_success(
+    KILN_EXPECT_OK(
         kiln_image_from_pixels(&(kiln_pixels){black, 29, 40, KILN_CHANNELS_GRAY}, &too_small));
     kiln_boxes found;
-    kiln_status status = kiln_detector_run(detector, (const kiln_image *[]){too_small}, 1, &found);
-    assert_int_equal(kiln_status_code(status), KILN_BAD_INPUT);
-    kiln_status_free(status);
-    expect_success(kiln_detector_run(detector, (const kiln_image *[]){image}, 1, &found));
+    KILN_EXPECT_FAILURE(kiln_detector_run(detector, (const kiln_image *[]){too_small}, 1, &found),
+                        KILN_BAD_INPUT, "crop");
+    KILN_EXPECT_OK(kiln_detector_run(detector, (const kiln_image *[]){image}, 1, &found));
     assert_int_equal(found.count, 1);
     assert_memory_equal(&found.items[0].x, ((float[]){15, 15, 10, 10}), 4 * sizeof(float));
     kiln_image_free(image);

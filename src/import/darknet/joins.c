@@ -108,9 +108,8 @@ static kiln_tensor *spread(kiln_builder *b, kiln_tensor *x, kiln_shape shape, in
 
 /* What adding `source` changes in `sum`. Where they overlap, sum becomes alpha * sum + beta *
  * source. */
-static kiln_tensor *shortcut_term(kiln_darknet *d, kiln_tensor *sum, kiln_tensor *source) {
-    kiln_builder *b = d->b;
-    float alpha = kiln_darknet_float(d, "alpha", 1), beta = kiln_darknet_float(d, "beta", 1);
+static kiln_tensor *shortcut_term(kiln_builder *b, kiln_tensor *sum, kiln_tensor *source,
+                                  float alpha, float beta) {
     overlap cells = find_overlap(b, &sum->shape, &source->shape);
     kiln_tensor *term =
         kiln_emit_linear(b, sample(b, source, cells.shape, cells.source_step), beta, 0);
@@ -180,9 +179,11 @@ kiln_tensor *kiln_darknet_shortcut(kiln_darknet *d) {
     int count = kiln_darknet_references(d, "from", &sources);
     kiln_tensor *sum = kiln_darknet_read_image(d, d->index - 1);
     shortcut_weights weights = take_shortcut_weights(d, count + 1, sum->shape.dims[1]);
+    float alpha = kiln_darknet_float(d, "alpha", 1), beta = kiln_darknet_float(d, "beta", 1);
     sum = weigh(d->b, sum, weights, 0);
     for (int i = 0; i < count; i++) {
-        kiln_tensor *term = shortcut_term(d, sum, kiln_darknet_read_image(d, sources[i]));
+        kiln_tensor *term =
+            shortcut_term(d->b, sum, kiln_darknet_read_image(d, sources[i]), alpha, beta);
         sum = kiln_emit_binary(d->b, KILN_BINARY_ADD, sum, weigh(d->b, term, weights, i + 1));
     }
     return kiln_darknet_activate(d, sum, "linear");
