@@ -1,13 +1,16 @@
 #include "vision/image.h"
 
-#include "base/blob.h"
 #include "base/file.h"
 #include "base/shape.h"
+#include "base/text.h"
 
+#include <errno.h>
 #include <libexif/exif-data.h>
 #include <stb/stb_image.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define MAX_FILE_BYTES INT32_MAX
 
 kiln_status kiln_image_create(int64_t width, int64_t height, kiln_image **out_image) {
     *out_image = NULL;
@@ -184,12 +187,33 @@ kiln_status kiln_image_decode(const void *bytes, size_t size, kiln_image **out_i
     return status;
 }
 
+/* Stops early at what is no picture. Mapping files instead would make threads queue for the
+ * process's page tables. */
+static kiln_status read_file(FILE *file, kiln_text *bytes) {
+    char piece[1 << 16];
+    for (size_t length; !bytes->failed && (length = fread(piece, 1, sizeof piece, file));) {
+        kiln_text_append(bytes, piece, length);
+        if (bytes->length > MAX_FILE_BYTES)
+            return kiln_fail(KILN_UNSUPPORTED, "is past the limit of 2 GB for a picture's file");
+        if (kiln_image_format_of(bytes->data, bytes->length) == KILN_IMAGE_UNKNOWN || feof(file))
+            break;
+    }
+    if (ferror(file))
+        return kiln_fail(KILN_BAD_INPUT, "cannot read: %s", strerror(errno));
+    return bytes->failed ? kiln_no_memory() : NULL;
+}
+
 kiln_status kiln_image_load(const char *path, kiln_image **out_image) {
     *out_image = NULL;
-    kiln_blob *file;
-    KILN_TRY(kiln_blob_map_file(path, &file));
-    kiln_status status = kiln_image_decode(file->data, file->size, out_image);
-    kiln_blob_release(file);
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return kiln_fail(KILN_BAD_INPUT, "%s: cannot open: %s", path, strerror(errno));
+    kiln_text bytes = {0};
+    kiln_status status = read_file(file, &bytes);
+    fclose(file);
+    if (!status)
+        status = kiln_image_decode(bytes.data, bytes.length, out_image);
+    kiln_text_free(&bytes);
     return kiln_annotate(status, "%s", path);
 }
 
