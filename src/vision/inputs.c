@@ -1,5 +1,6 @@
 #include "vision/inputs.h"
 
+#include "base/shape.h"
 #include "import/lines.h"
 #include "import/paths.h"
 #include "vision/image.h"
@@ -9,6 +10,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Some of these cannot be read. They are listed so that they are named, and not passed over. */
@@ -26,14 +28,11 @@ static kiln_input_kind kind_by_extension(const char *path) {
 
 static kiln_input_kind kind_by_content(const char *path) {
     char start[32] = {0};
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return KILN_INPUT_UNKNOWN;
-    ssize_t size = pread(descriptor, start, sizeof start, 0);
-    bool is_folder = size < 0 && errno == EISDIR;
+    size_t size = (size_t)kiln_max(read(descriptor, start, sizeof start), 0);
     close(descriptor);
-    if (size < 0)
-        return is_folder ? KILN_INPUT_FOLDER : KILN_INPUT_UNKNOWN;
     if (kiln_image_format_of(start, size) != KILN_IMAGE_UNKNOWN) /* motion JPEG starts as one too */
         return kiln_has_extension(path, "mjpeg mjpg") ? KILN_INPUT_VIDEO : KILN_INPUT_PICTURE;
     bool is_video = memcmp(start + 4, "ftyp", 4) == 0 || memcmp(start + 8, "AVI ", 4) == 0 ||
@@ -43,6 +42,9 @@ static kiln_input_kind kind_by_content(const char *path) {
 }
 
 kiln_input_kind kiln_input_kind_of(const char *path) {
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) /* looking into a pipe would empty it */
+        return S_ISDIR(info.st_mode) ? KILN_INPUT_FOLDER : KILN_INPUT_UNKNOWN;
     kiln_input_kind kind = kind_by_content(path);
     return kind != KILN_INPUT_UNKNOWN ? kind : kind_by_extension(path);
 }

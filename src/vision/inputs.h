@@ -13,7 +13,7 @@ typedef KILN_LIST(kiln_input) kiln_inputs;
 typedef KILN_LIST(const char *) kiln_paths;
 
 typedef enum kiln_input_kind {
-    KILN_INPUT_UNKNOWN, /* missing, too */
+    KILN_INPUT_UNKNOWN, /* missing, too, or a pipe */
     KILN_INPUT_PICTURE,
     KILN_INPUT_VIDEO,
     KILN_INPUT_FOLDER,
