@@ -1,2 +1,4 @@
-kiln_add_test(gpu_kernels kernels.c rig.c)
-kiln_add_test(gpu_programs programs.c rig.c)
+foreach(name kernels programs)
+  kiln_add_test(gpu_${name} ${name}.c rig.c)
+  target_link_libraries(test_gpu_${name} PRIVATE kiln_test_support)
+endforeach()

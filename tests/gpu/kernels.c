@@ -46,7 +46,7 @@ static kiln_tensor *conv(kiln_builder *b, kiln_tensor *x, const kernel_case *c) 
                              rig_weights(b, KILN_SHAPE(c->filters), 0.3f),
                              rig_weights(b, KILN_SHAPE(c->filters), 1)};
     kiln_tensor *y = kiln_emit(b, c->op, &c->attrs, inputs, KILN_COUNT_OF(inputs));
-    rig_ok(kiln_builder_take_status(b));
+    KILN_EXPECT_OK(kiln_builder_take_status(b));
     y->producer->activation.kind = KILN_ACT_PRELU;
     y->producer->inputs[KILN_CONV_SLOPE] = rig_weights(b, KILN_SHAPE(c->filters), 1);
     if (kiln_shape_equal(&x->shape, &y->shape)) {

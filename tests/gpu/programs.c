@@ -140,13 +140,13 @@ static void a_hidden_overflow_is_reported_once(void **state) {
 
     /* A caller that never waits finds NaN in the device's own copy too. */
     for (int step = 0; step < 4; step++)
-        rig_ok(r.backend->run_step(r.session, step));
+        KILN_EXPECT_OK(r.backend->run_step(r.session, step));
     memset(r.outputs[0], 0, sizeof *y);
-    rig_ok(r.backend->read_tensor(r.session, r.program->plan->graph->outputs.items[0].tensor,
-                                  r.outputs[0]));
+    KILN_EXPECT_OK(r.backend->read_tensor(
+        r.session, r.program->plan->graph->outputs.items[0].tensor, r.outputs[0]));
     assert_true(isnan(y[0]));
     int step;
-    rig_ok(r.backend->wait(r.session, &step));
+    KILN_EXPECT_OK(r.backend->wait(r.session, &step));
     assert_int_equal(step, 2);
 
     memset(r.inputs[0], 0, sizeof(float[8 * 6 * 6]));
@@ -207,7 +207,7 @@ static void detection_output_runs_on_the_host(void **state) {
     int steps = r.program->plan->steps.count;
     assert_non_null(strstr(r.program->plan->steps.items[steps - 1]->kernel, "on the host"));
     double times[16] = {0};
-    rig_ok(r.backend->time_steps(r.session, times));
+    KILN_EXPECT_OK(r.backend->time_steps(r.session, times));
     assert_true(times[steps - 1] > 0);
     rig_free(&r);
     kiln_graph_destroy(graph);
@@ -224,12 +224,12 @@ static void queued_runs_each_deliver_their_outputs(void **state) {
     float *zeros = calloc(count, sizeof *zeros), *second = malloc(count * sizeof *second);
     assert_true(zeros && second);
     memset(second, 0xff, count * sizeof *second);
-    rig_ok(
+    KILN_EXPECT_OK(
         r.backend->submit(r.session, &(kiln_bindings){(const void *const *)r.inputs, r.outputs}));
-    rig_ok(r.backend->submit(r.session,
-                             &(kiln_bindings){(const void *[]){zeros}, (void *[]){second}}));
+    KILN_EXPECT_OK(r.backend->submit(
+        r.session, &(kiln_bindings){(const void *[]){zeros}, (void *[]){second}}));
     int step;
-    rig_ok(r.backend->wait(r.session, &step));
+    KILN_EXPECT_OK(r.backend->wait(r.session, &step));
     assert_true(rig_disagreement(&r, graph) == 0);
     assert_memory_equal(second, zeros, count * sizeof *second);
     free(zeros);

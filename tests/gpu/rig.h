@@ -4,20 +4,10 @@
 
 #include "backend/backend.h"
 #include "graph/builder.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-
-#include <cmocka.h>
-
-#define RIG_MAX_PORTS 4
-
-#define rig_ok(call) rig_check(call, #call)
-void rig_check(kiln_status status, const char *what);
+#include "support/expect.h"
 
 /* Runs a group of tests once for the first device of each GPU back end, which is their state.
- * Returns the program's exit status: 77 if there is no device. */
+ * Returns the program's exit status, which is a skip if there is no device. */
 int rig_run_on_gpus(const struct CMUnitTest *tests, size_t count);
 
 kiln_builder rig_begin(void);
@@ -25,12 +15,13 @@ kiln_graph *rig_end(kiln_builder *b, kiln_tensor *output);
 /* Uniform in +-`size`. */
 kiln_tensor *rig_weights(kiln_builder *b, kiln_shape shape, float size);
 
-/* A program and a session, with seeded inputs and room for the outputs. */
+/* A program and a session, with seeded inputs and room for float outputs. */
 typedef struct rig {
     const kiln_backend *backend;
     kiln_program *program;
     kiln_session *session;
-    void *inputs[RIG_MAX_PORTS], *outputs[RIG_MAX_PORTS];
+    kiln_arena arena;
+    void **inputs, **outputs;
 } rig;
 
 /* Compiles a clone of the graph. */
@@ -39,8 +30,7 @@ rig rig_build(kiln_device *device, const kiln_graph *graph, kiln_compile_options
 int rig_run(rig *r);
 void rig_free(rig *r);
 
-/* The largest difference of the outputs from the reference device's on the same inputs, over their
- * largest magnitude. Infinite if one is NaN. */
-double rig_disagreement(const rig *r, const kiln_graph *graph);
+/* The worst kiln_test_disagreement of an output with the reference kernels. */
+double rig_disagreement(rig *r, const kiln_graph *graph);
 
 #endif
