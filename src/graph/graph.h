@@ -28,6 +28,10 @@ typedef struct kiln_tensor {
     kiln_blob *values;
     /* Rows (the last axis but one) past the real ones start with -1, and are cut from results. */
     bool is_ragged;
+    /* Lets `verify` judge a tensor that a pass made. It holds the elements of this one in another
+     * shape or, where `sampling` is above 0, every so many of its rows and columns. Else NULL. */
+    const struct kiln_tensor *stands_for;
+    int sampling[2];
     KILN_LIST(kiln_node *) readers; /* one entry per input slot; see kiln_graph_link */
     bool is_output;                 /* likewise */
 } kiln_tensor;

@@ -96,8 +96,10 @@ bool kiln_host_has_channels_on(kiln_host host, int axis) {
 }
 
 kiln_status kiln_absorb(kiln_rewriter *r, kiln_host host, kiln_node *reader) {
-    if (host.reshape)
+    if (host.reshape) {
         KILN_TRY(kiln_renew_output(r, host.node, &host.node->outputs[0]->shape));
+        host.node->outputs[0]->stands_for = reader->outputs[0];
+    }
     kiln_node *last = host.reshape ? host.reshape : host.node;
     last->outputs[0]->producer = NULL;
     last->outputs[0] = reader->outputs[0];

@@ -49,6 +49,9 @@ static kiln_status hoist_stride(kiln_rewriter *r, kiln_node *node) {
             y->readers.items[i]->attrs.conv.window.stride[axis] = 1;
     }
     KILN_TRY(kiln_renew_output(r, node, &shape));
+    node->outputs[0]->stands_for = y;
+    for (int axis = 0; axis < 2; axis++)
+        node->outputs[0]->sampling[axis] = sampler.stride[axis];
     return node->inputs[KILN_CONV_RESIDUAL] ? sample_residual(r, node, sampler.stride) : NULL;
 }
 

@@ -144,9 +144,13 @@ static kiln_status find_ready_steps(const kiln_plan *plan, int *out_ready) {
 kiln_status kiln_plan_finish_steps(kiln_plan *plan, kiln_arena *scratch) {
     const kiln_graph *graph = plan->graph;
     int *steps = KILN_NEW(scratch, int, graph->nodes.count);
-    if (!steps)
+    bool *has_step = KILN_NEW(scratch, bool, graph->layers.count);
+    if (!steps || !has_step)
         return kiln_no_memory();
     KILN_TRY(find_ready_steps(plan, steps));
+    for (int i = 0; i < plan->steps.count; i++)
+        for (int k = 0; k < plan->steps.items[i]->layers.count; k++)
+            has_step[plan->steps.items[i]->layers.items[k]] = true;
     for (int n = graph->nodes.count - 1; n >= 0 && plan->steps.count > 0; n--) {
         const kiln_node *node = graph->nodes.items[n];
         if (!kiln_plan_is_view(plan, node))
@@ -154,7 +158,11 @@ kiln_status kiln_plan_finish_steps(kiln_plan *plan, kiln_arena *scratch) {
         const kiln_tensor *output = node->outputs[0];
         if (steps[n] < 0)
             steps[n] = output->readers.count ? steps[output->readers.items[0]->index] : 0;
-        KILN_TRY(add_layers(plan, plan->steps.items[steps[n]], node));
+        /* A layer that computes is listed where it does, and not also where it reshapes. */
+        kiln_step *step = plan->steps.items[steps[n]];
+        for (int k = 0; k < node->layers.count; k++)
+            if (!has_step[node->layers.items[k]])
+                KILN_TRY(KILN_APPEND(&plan->graph->arena, step->layers, node->layers.items[k]));
     }
     for (int i = 0; i < plan->steps.count; i++)
         sort_layers(plan->steps.items[i]);
