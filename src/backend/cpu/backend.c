@@ -1,5 +1,6 @@
 /* The CPU device: plans channels-last, lowers nodes to phases, and packs the weights. */
 #include "backend/cpu/program.h"
+#include "optimize/optimize.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,8 +30,12 @@ static kiln_status build(kiln_cpu_program *program, kiln_graph *graph,
                          const kiln_observer *observer) {
     static const kiln_layout_rules rules = {
         .float_type = KILN_FLOAT32, .channel_alignment = 1, .demand = kiln_cpu_demand};
+    kiln_status status = kiln_optimize_strides(graph);
+    if (status) {
+        kiln_graph_destroy(graph);
+        return status;
+    }
     KILN_TRY(kiln_plan_create(graph, &rules, &program->host.base.plan));
-    KILN_TRY(kiln_cpu_detect(&program->machine));
     /* Three quarters more than the graph has, and 32 MB. Early layers gain most, and come first. */
     program->spare_floats = kiln_host_constant_bytes(graph) / sizeof(float) * 3 / 4 + (8 << 20);
     KILN_TRY(kiln_cpu_lower(program));
@@ -39,8 +44,9 @@ static kiln_status build(kiln_cpu_program *program, kiln_graph *graph,
     return kiln_cpu_pack(program, observer);
 }
 
-static kiln_status compile(kiln_device *device, kiln_graph *graph,
-                           const kiln_compile_options *options, kiln_program **out_program) {
+kiln_status kiln_cpu_compile(const kiln_cpu_machine *machine, kiln_device *device,
+                             kiln_graph *graph, const kiln_compile_options *options,
+                             kiln_program **out_program) {
     *out_program = NULL;
     kiln_cpu_program *program = malloc(sizeof *program);
     if (!program) {
@@ -49,6 +55,7 @@ static kiln_status compile(kiln_device *device, kiln_graph *graph,
     }
     *program = (kiln_cpu_program){
         .host = {.base = {.device = device, .precision = KILN_PRECISION_FP32}, .run = kiln_cpu_run},
+        .machine = *machine,
         .threads = ((const kiln_host_device *)device)->threads,
         .without_winograd = options->without_winograd,
     };
@@ -57,6 +64,17 @@ static kiln_status compile(kiln_device *device, kiln_graph *graph,
         destroy_program(&program->host.base);
     else
         *out_program = &program->host.base;
+    return status;
+}
+
+static kiln_status compile(kiln_device *device, kiln_graph *graph,
+                           const kiln_compile_options *options, kiln_program **out_program) {
+    *out_program = NULL;
+    kiln_cpu_machine machine;
+    kiln_status status = kiln_cpu_detect(&machine);
+    if (!status)
+        return kiln_cpu_compile(&machine, device, graph, options, out_program);
+    kiln_graph_destroy(graph);
     return status;
 }
 

@@ -89,7 +89,8 @@ static void pack_conv(const kiln_cpu_conv *conv, pthreadpool_t pool) {
         int count = kiln_min(batch, panels - p.first);
         bool is_last = p.first + count == panels;
         pthreadpool_parallelize_1d(pool, pack_slice, &p, (size_t)count * p.slices,
-                                   PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+                                   PTHREADPOOL_FLAG_DISABLE_DENORMALS |
+                                       PTHREADPOOL_FLAG_YIELD_WORKERS);
         kiln_blob_evict(source, 0,
                         is_last ? source->size : source->size / panels * (p.first + count));
     }
@@ -114,6 +115,7 @@ static int64_t packed_floats(const kiln_cpu_conv *conv) {
 kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observer) {
     const kiln_graph *graph = program->host.base.plan->graph;
     const kiln_host_device *device = (const kiln_host_device *)program->host.base.device;
+    pthreadpool_t pool = kiln_thread_pool_handle(&device->pools[0]);
     int *packed_uses = KILN_NEW(kiln_cpu_arena(program), int, graph->tensors.count);
     if (!packed_uses)
         return kiln_no_memory();
@@ -125,7 +127,7 @@ kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observ
     for (int i = 0; i < program->convs.count; i++) {
         kiln_cpu_conv *conv = program->convs.items[i];
         conv->weights = (float *)program->weights->data + done;
-        pack_conv(conv, kiln_thread_pool_handle(&device->pools[0]));
+        pack_conv(conv, conv->stage.weight_floats > TASK_FLOATS ? pool : NULL);
         drop_constants(conv->stage.node, packed_uses);
         done += packed_floats(conv);
         KILN_TRY(kiln_progress(observer, "packing weights", done, total));

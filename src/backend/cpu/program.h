@@ -37,6 +37,7 @@ typedef struct kiln_cpu_program {
     KILN_LIST(kiln_cpu_step) steps;
     KILN_LIST(kiln_cpu_phase) phases;
     KILN_LIST(struct kiln_cpu_conv *) convs; /* in running order, which is that of the weights */
+    bool is_parallel;                        /* some phase has more than one task */
     kiln_blob *weights;
     int64_t scratch_floats; /* the most that any phase needs */
 } kiln_cpu_program;
@@ -54,6 +55,13 @@ static inline const kiln_view *kiln_cpu_view(const kiln_cpu_program *program,
 static inline int64_t kiln_cpu_cut(int64_t total, int64_t parts, int64_t index) {
     return total * index / parts;
 }
+
+/* backend.c */
+
+/* The back end's `compile`, for any machine whose instructions this one has. */
+kiln_status kiln_cpu_compile(const kiln_cpu_machine *machine, kiln_device *device,
+                             kiln_graph *graph, const kiln_compile_options *options,
+                             kiln_program **out_program);
 
 /* lower.c */
 

@@ -35,6 +35,8 @@ typedef struct team {
     const kiln_host_session *session;
     int first_step, end_step;
     double *out_ends;
+    int size;
+    atomic_int arrived;
 } team;
 
 void kiln_cpu_reserve_scratch(kiln_cpu_program *program, int64_t floats) {
@@ -47,6 +49,7 @@ kiln_status kiln_cpu_add_phase(kiln_cpu_program *program, kiln_cpu_phase phase, 
     if (!phase.job)
         return kiln_no_memory();
     kiln_cpu_reserve_scratch(program, phase.scratch_floats);
+    program->is_parallel |= phase.tasks > 1;
     return KILN_APPEND(kiln_cpu_arena(program), program->phases, phase);
 }
 
@@ -134,7 +137,8 @@ static void join_phase(const kiln_cpu_phase *phase, kiln_cpu_worker *worker, cou
 }
 
 static void work(void *context, size_t self) {
-    const team *t = context;
+    team *t = context;
+    atomic_fetch_add_explicit(&t->arrived, 1, memory_order_relaxed);
     const kiln_cpu_program *program = t->program;
     team_memory *memory = t->session->scratch;
     kiln_cpu_worker worker = {.session = t->session,
@@ -147,6 +151,9 @@ static void work(void *context, size_t self) {
         if (t->out_ends && self == 0)
             t->out_ends[i] = kiln_now_ms();
     }
+    /* The pool waits for every thread, and spins on a core that a late one may be queued for. */
+    while (atomic_load_explicit(&t->arrived, memory_order_relaxed) < t->size)
+        sched_yield();
 }
 
 /* The pool flushes denormals to zero on each thread, and restores the mode afterwards. */
@@ -156,7 +163,8 @@ static void run_team(team *t, pthreadpool_t pool, bool stays_awake) {
     counter *first = counters_of(program, memory, program->steps.items[t->first_step].first_phase);
     counter *end = counters_of(program, memory, program->steps.items[t->end_step - 1].end_phase);
     memset(first, 0, (end - first) * sizeof *first);
-    pthreadpool_parallelize_1d(pool, work, t, program->threads,
+    t->size = pool && program->is_parallel ? program->threads : 1;
+    pthreadpool_parallelize_1d(pool, work, t, t->size,
                                PTHREADPOOL_FLAG_DISABLE_DENORMALS |
                                    (stays_awake ? 0 : PTHREADPOOL_FLAG_YIELD_WORKERS));
 }
@@ -166,7 +174,8 @@ kiln_status kiln_cpu_run(kiln_host_session *session, int first, int end, double 
     const kiln_cpu_step *steps = program->steps.items;
     team_memory *memory = session->scratch;
     pthreadpool_t pool = kiln_thread_pool_handle(session->pool);
-    bool is_busy = kiln_now_ms() - memory->last_end_ms < BUSY_GAP_MS;
+    const kiln_host_device *device = (const kiln_host_device *)program->host.base.device;
+    bool is_busy = !device->is_crowded && kiln_now_ms() - memory->last_end_ms < BUSY_GAP_MS;
     for (int i = first, next = first; i < end; i = next) {
         if (steps[next++].reference) {
             KILN_TRY(kiln_host_run_reference(session, steps[i].reference, pool,

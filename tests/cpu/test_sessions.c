@@ -1,0 +1,148 @@
+/* What the CPU device promises the program around it. */
+#include "backend/host.h"
+#include "base/random.h"
+#include "graph/builder.h"
+#include "support/expect.h"
+#include "support/run.h"
+
+#include <float.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SIDE 48
+#define CHANNELS 16
+#define COUNT (CHANNELS * SIDE * SIDE)
+#define CALLERS 3
+
+static const kiln_backend *const cpu = &kiln_cpu_backend;
+
+/* A caller of a program that is one convolution without a bias. */
+typedef struct caller {
+    kiln_session *session;
+    float input[COUNT], output[COUNT], expected[COUNT];
+} caller;
+
+typedef struct fixture {
+    kiln_device *device;
+    kiln_program *program;
+    caller callers[CALLERS];
+} fixture;
+
+static bool gives_expected(caller *c) {
+    const void *inputs[] = {c->input};
+    void *outputs[] = {c->output};
+    memset(c->output, 0xff, sizeof c->output);
+    kiln_status status = cpu->submit(c->session, &(kiln_bindings){inputs, outputs});
+    kiln_status_free(status);
+    return !status && kiln_test_disagreement(c->expected, c->output, COUNT) == 0;
+}
+
+static int set_up(void **state) {
+    fixture *f = *state = calloc(1, sizeof *f);
+    kiln_builder b = {0};
+    KILN_EXPECT_OK(kiln_graph_create(&b.graph));
+    kiln_begin_layer(&b, "conv", "test");
+    float weights[CHANNELS * CHANNELS * 9];
+    kiln_random_fill(1, -1, 1, weights, KILN_COUNT_OF(weights));
+    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, CHANNELS, SIDE, SIDE));
+    kiln_tensor *w =
+        kiln_add_constant(&b, KILN_FLOAT32, KILN_SHAPE(CHANNELS, CHANNELS, 3, 3), weights);
+    kiln_add_output(&b, "y", kiln_emit_conv(&b, x, w, NULL, kiln_square_window(3, 1, 1), 1));
+    KILN_EXPECT_OK(kiln_builder_take_status(&b));
+    KILN_EXPECT_OK(kiln_graph_link(b.graph));
+    KILN_EXPECT_OK(kiln_test_open_device("cpu", 2, &f->device));
+    KILN_EXPECT_OK(cpu->compile(f->device, b.graph, &(kiln_compile_options){0}, &f->program));
+    for (int i = 0; i < CALLERS; i++) {
+        caller *c = &f->callers[i];
+        KILN_EXPECT_OK(cpu->create_session(f->program, &c->session));
+        kiln_random_fill(i, -1, 1, c->input, COUNT);
+        gives_expected(c);
+        memcpy(c->expected, c->output, sizeof c->output);
+    }
+    return 0;
+}
+
+static int tear_down(void **state) {
+    fixture *f = *state;
+    for (int i = 0; i < CALLERS; i++)
+        cpu->destroy_session(f->callers[i].session);
+    cpu->destroy_program(f->program);
+    cpu->close(f->device);
+    free(f);
+    return 0;
+}
+
+static void *run_often(void *context) {
+    for (int i = 0; i < 20; i++) {
+        if (!gives_expected(context))
+            return NULL;
+    }
+    return context;
+}
+
+static void sessions_run_at_once(void **state) {
+    fixture *f = *state;
+    pthread_t threads[CALLERS];
+    for (int i = 0; i < CALLERS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, run_often, &f->callers[i]), 0);
+    for (int i = 0; i < CALLERS; i++) {
+        void *result;
+        pthread_join(threads[i], &result);
+        assert_non_null(result);
+    }
+}
+
+static void a_forked_child_runs(void **state) {
+    fixture *f = *state;
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(20);
+        _exit(gives_expected(&f->callers[0]) ? 0 : 1);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+static void denormals_are_zero_only_inside_a_run(void **state) {
+    caller *c = ((fixture *)*state)->callers;
+    for (int i = 0; i < COUNT; i++)
+        c->input[i] = FLT_MIN / 2;
+    memset(c->expected, 0, sizeof c->expected);
+    assert_true(gives_expected(c));
+    volatile float smallest = FLT_MIN;
+    assert_true(smallest / 2 > 0);
+}
+
+static void weights_are_dropped_once_packed(void **state) {
+    const kiln_graph *graph = ((fixture *)*state)->program->plan->graph;
+    assert_int_equal(kiln_host_constant_bytes(graph), 0);
+}
+
+static void bad_options_are_named(void **state) {
+    (void)state;
+    kiln_device *device;
+    KILN_EXPECT_FAILURE(cpu->open(&(kiln_device_options){.threads = -1}, &device),
+                        KILN_BAD_ARGUMENT, "thread count");
+    KILN_EXPECT_FAILURE(cpu->open(&(kiln_device_options){.index = 1}, &device), KILN_UNAVAILABLE,
+                        "cpu:1");
+    setenv("KILN_CPU_ISA", "mmx", 1);
+    KILN_EXPECT_FAILURE(cpu->open(&(kiln_device_options){0}, &device), KILN_BAD_ARGUMENT,
+                        "KILN_CPU_ISA is 'mmx'");
+    unsetenv("KILN_CPU_ISA");
+}
+
+#define WITH_PROGRAM(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        WITH_PROGRAM(sessions_run_at_once),
+        WITH_PROGRAM(a_forked_child_runs),
+        WITH_PROGRAM(denormals_are_zero_only_inside_a_run),
+        WITH_PROGRAM(weights_are_dropped_once_packed),
+        cmocka_unit_test(bad_options_are_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
