@@ -20,7 +20,7 @@ typedef struct key {
         NUMBER,
         NUMBERS
     } type;
-    size_t offset;
+    unsigned offset;
     int maximum; /* of a WHOLE */
 } key;
 
