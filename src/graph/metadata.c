@@ -28,6 +28,8 @@ kiln_status kiln_metadata_copy(kiln_arena *arena, const kiln_metadata *from, kil
         KILN_TRY(own_text(arena, &label));
         KILN_TRY(KILN_APPEND(arena, to->labels, label));
     }
+    for (int i = 0; i < from->class_parents.count; i++)
+        KILN_TRY(KILN_APPEND(arena, to->class_parents, from->class_parents.items[i]));
     for (int i = 0; i < from->heads.count; i++)
         KILN_TRY(kiln_metadata_add_head(arena, to, from->heads.items[i]));
     return NULL;

@@ -35,6 +35,7 @@ typedef struct kiln_picture_recipe {
 
 typedef struct kiln_metadata {
     KILN_LIST(const char *) labels;
+    KILN_LIST(int32_t) class_parents; /* of a tree of classes: an earlier class each, or -1 */
     KILN_LIST(kiln_head) heads;
     /* NMS compares IoU - (distance^2 / enclosing diagonal^2) ^ this. 0 is plain IoU. */
     float nms_distance_power;

@@ -30,7 +30,7 @@ target_sources(kiln_core PRIVATE
   caffe/learned.c caffe/prototxt.c caffe/reshaping.c caffe/selection.c caffe/settings.c
   caffe/spatial.c caffe/ssd.c caffe/statistics.c
   darknet/activations.c darknet/cfg.c darknet/darknet.c darknet/heads.c darknet/joins.c
-  darknet/learned.c darknet/settings.c darknet/spatial.c darknet/weights.c)
+  darknet/learned.c darknet/settings.c darknet/spatial.c darknet/tree.c darknet/weights.c)
 kiln_protobuf(caffe/caffemodel.proto)
 
 kiln_embed(kiln_core kiln_built_in_models

@@ -20,6 +20,12 @@ kiln_tensor *kiln_emit_linear(kiln_builder *b, kiln_tensor *x, float factor, flo
     return kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_LINEAR, factor, offset});
 }
 
+kiln_tensor *kiln_emit_columns(kiln_builder *b, kiln_tensor *x, const int32_t *columns,
+                               int64_t count) {
+    kiln_tensor *inputs[] = {x, kiln_add_constant(b, KILN_INT32, KILN_SHAPE(count), columns)};
+    return kiln_emit(b, KILN_OP_GATHER, &(kiln_attrs){.axis = 1}, inputs, 2);
+}
+
 kiln_tensor *kiln_emit_batch_norm(kiln_builder *b, kiln_tensor *x, const kiln_batch_norm *norm) {
     kiln_shape shape = KILN_SHAPE(x->shape.dims[1]);
     kiln_tensor *scale, *shift;

@@ -19,6 +19,10 @@ kiln_tensor *kiln_emit_function(kiln_builder *b, kiln_tensor *x, kiln_activation
 /* factor * x + offset. */
 kiln_tensor *kiln_emit_linear(kiln_builder *b, kiln_tensor *x, float factor, float offset);
 
+/* Picks columns of a matrix. Copies `columns`. */
+kiln_tensor *kiln_emit_columns(kiln_builder *b, kiln_tensor *x, const int32_t *columns,
+                               int64_t count);
+
 /* One value per channel each. Stored statistics are multiplied by `statistics_factor`. */
 typedef struct kiln_batch_norm {
     const float *mean, *variance; /* NULL is 0 */

@@ -1,6 +1,7 @@
 /* Decides what the network's outputs mean, and puts box decoding after the graph's own nodes. */
 #include "import/compose.h"
 #include "vision/heads.h"
+#include "vision/hierarchy.h"
 #include "vision/setup.h"
 
 #include <float.h>
@@ -69,7 +70,10 @@ static kiln_status setup_classifier(kiln_setup *setup) {
         has_threshold ? (float)setup->nvinfer->classifier_threshold : -INFINITY;
     graph->outputs.items[0] = *scores;
     graph->outputs.count = 1;
-    return NULL;
+    if (graph->metadata.class_parents.count == pipeline->info.class_count &&
+        scores->tensor->shape.rank == 2)
+        graph->outputs.items[0].tensor = kiln_emit_absolute_scores(&setup->builder, scores->tensor);
+    return kiln_builder_take_status(&setup->builder);
 }
 
 /* ---- Rules ---- */
@@ -201,6 +205,8 @@ static kiln_status setup_darknet(kiln_setup *setup) {
         float *sizes = kiln_add_floats(b, KILN_SHAPE(head->boxes, 2), &anchors);
         if (!sizes)
             break;
+        if (head->kind == KILN_HEAD_REGION && metadata->class_parents.count == head->classes)
+            x = kiln_emit_most_specific(b, x, head->boxes, threshold);
         kiln_select_boxes_attrs layout;
         kiln_describe_darknet_head(head, &x->shape, &setup->pipeline->info, setup->nvinfer, &layout,
                                    sizes);

@@ -50,7 +50,7 @@ CASES = [
     darknet("[conv] [wobble]", "line 6", "layer 1", "wobble", "unknown"),
     darknet("[lstm]", "lstm", "not supported"),
     darknet("[conv] xnor=1", "xnor", "not supported"),
-    darknet("[softmax] tree=a.tree", "tree", "not supported"),
+    darknet("[softmax] tree=a.tree", "a.tree", "missing"),
     darknet("[conv] activation=silu", "layer 0", "silu"),
     darknet("[conv] filters=many", "line 6", "filters"),
     darknet("[conv] stride=0", "stride=0"),

@@ -228,3 +228,9 @@ def test_training_layers_and_labels_are_dropped(run):
 def test_v1_numbers_and_escaped_names(run):
     out = run("layers { name: 'r' type: 18 bottom: '\\x78' top: 'a\\142' \"c\" }")
     assert_close(out["abc"], X.clip(0))
+
+
+def test_stochastic_pooling_weighs_by_share(run):
+    x = (X - 0.5).clip(0)
+    y = run(layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }"), x=x)["y"]
+    assert_close(y, windows(x * x, 2).sum((4, 5)) / windows(x, 2).sum((4, 5)).clip(1e-30))

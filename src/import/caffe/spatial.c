@@ -1,6 +1,7 @@
 /* Layers that pool or resize an image. */
 #include "import/caffe/caffe.h"
 
+#include <float.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -43,16 +44,13 @@ static int overhang(const kiln_window *window, int axis, int64_t in) {
     return (int)(last_start - travel);
 }
 
-static kiln_pool_attrs read_pool(kiln_block settings, const kiln_shape *in) {
-    enum {
-        MAX,
-        AVE,
-        STOCHASTIC
-    };
-    int method = kiln_block_enum(settings, "pool", "MAX AVE STOCHASTIC", MAX);
-    if (method == STOCHASTIC)
-        kiln_builder_check(settings.b,
-                           kiln_fail(KILN_UNSUPPORTED, "STOCHASTIC pooling is not supported"));
+typedef enum pool_method {
+    MAX,
+    AVE,
+    STOCHASTIC
+} pool_method;
+
+static kiln_pool_attrs read_pool(kiln_block settings, pool_method method, const kiln_shape *in) {
     kiln_pool_attrs pool = {method == MAX ? KILN_POOL_MAX : KILN_POOL_MEAN_PADDED,
                             .window.dilation = {1, 1}};
     kiln_window *window = &pool.window;
@@ -77,16 +75,26 @@ static kiln_pool_attrs read_pool(kiln_block settings, const kiln_shape *in) {
     return pool;
 }
 
+/* At inference, each value counts by its share of the window's sum. */
+static kiln_tensor *pool_by_share(kiln_builder *b, kiln_tensor *x, kiln_pool_attrs mean) {
+    kiln_tensor *squares = kiln_emit_pool(b, kiln_emit_binary(b, KILN_BINARY_MUL, x, x), mean);
+    kiln_tensor *values = kiln_emit_linear(b, kiln_emit_pool(b, x, mean), 1, FLT_MIN);
+    return kiln_emit_binary(b, KILN_BINARY_DIV, squares, values);
+}
+
 kiln_tensor *kiln_caffe_pooling(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
     if (!kiln_caffe_require_image(c, x))
         return x;
-    kiln_pool_attrs pool = read_pool(settings, &x->shape);
+    pool_method method = kiln_block_enum(settings, "pool", "MAX AVE STOCHASTIC", MAX);
+    kiln_pool_attrs pool = read_pool(settings, method, &x->shape);
     if (c->layer->top_count == 2) {
         if (pool.kind != KILN_POOL_MAX)
             return kiln_builder_fail(c->b, "only MAX pooling has a second top");
         kiln_tensor *mask = kiln_emit(c->b, KILN_OP_POOL_INDEX, &(kiln_attrs){.pool = pool}, &x, 1);
         c->tops[1] = kiln_emit_cast(c->b, mask, KILN_FLOAT32);
     }
+    if (method == STOCHASTIC)
+        return pool_by_share(c->b, x, pool);
     bool covers_image = true;
     for (int axis = 0; axis < 2; axis++)
         covers_image &=

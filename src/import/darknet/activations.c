@@ -105,7 +105,6 @@ kiln_tensor *kiln_darknet_logistic(kiln_darknet *d) {
 }
 
 kiln_tensor *kiln_darknet_softmax(kiln_darknet *d) {
-    kiln_darknet_refuse(d, "tree");
     kiln_tensor *x = kiln_darknet_read_flat(d, d->index - 1);
     kiln_shape flat = x->shape;
     int groups = kiln_darknet_int(d, "groups", 1, 1);
@@ -117,7 +116,7 @@ kiln_tensor *kiln_darknet_softmax(kiln_darknet *d) {
         return kiln_builder_fail(d->b, "temperature=0 is impossible");
     x = kiln_emit_linear(d->b, x, 1 / temperature, 0);
     x = kiln_emit_reshape(d->b, x, KILN_SHAPE(flat.dims[0] * groups, flat.dims[1] / groups));
-    return kiln_emit_reshape(d->b, kiln_emit_softmax(d->b, x, 1), flat);
+    return kiln_emit_reshape(d->b, kiln_darknet_class_softmax(d, x), flat);
 }
 
 kiln_tensor *kiln_darknet_lrn(kiln_darknet *d) {

@@ -10,8 +10,14 @@ static void tidy_line(char *line) {
     char *out = line;
     for (const char *in = line; *in && *in != '#' && *in != ';'; in++)
         if (*in != ' ' && *in != '\t')
-            *out++ = *in >= 'A' && *in <= 'Z' ? (char)(*in - 'A' + 'a') : *in;
+            *out++ = *in;
     *out = '\0';
+}
+
+static void lower_case(char *text) {
+    for (; *text; text++)
+        if (*text >= 'A' && *text <= 'Z')
+            *text += 'a' - 'A';
 }
 
 static kiln_status add_section(kiln_arena *arena, char *text, int line, kiln_cfg *cfg) {
@@ -21,6 +27,7 @@ static kiln_status add_section(kiln_arena *arena, char *text, int line, kiln_cfg
     if (cfg->count > KILN_MAX_LAYERS)
         return kiln_fail(KILN_UNSUPPORTED, "past the limit of %d layers", KILN_MAX_LAYERS);
     *end = '\0';
+    lower_case(text);
     return KILN_APPEND(arena, *cfg, (kiln_cfg_section){text + 1, line});
 }
 
@@ -36,6 +43,9 @@ static kiln_status add_line(kiln_arena *arena, char *text, int line, kiln_cfg *c
     if (!equals || !equals[1])
         return NULL; /* Darknet takes the key to be absent */
     *equals = '\0';
+    lower_case(text);
+    if (strcmp(text, "tree") != 0) /* the one value that is a path */
+        lower_case(equals + 1);
     kiln_cfg_section *section = &cfg->items[cfg->count - 1];
     return KILN_APPEND(arena, section->settings, (kiln_cfg_setting){text, equals + 1, line});
 }

@@ -180,7 +180,7 @@ static kiln_status check_length(const kiln_darknet *d, const kiln_import_job *jo
 static kiln_status settle_header(const kiln_import_job *job, kiln_darknet_weights *weights) {
     kiln_builder builder = {0};
     KILN_TRY(kiln_graph_create(&builder.graph));
-    kiln_darknet trial = {.b = &builder, .scratch = job->scratch};
+    kiln_darknet trial = {.b = &builder, .scratch = job->scratch, .source = job->source};
     kiln_status status = add_network(&trial, job);
     kiln_graph_destroy(builder.graph);
     if (trial.weights.consumed == weights->available + 1 && weights->header_size == 20) {
@@ -191,7 +191,7 @@ static kiln_status settle_header(const kiln_import_job *job, kiln_darknet_weight
 }
 
 kiln_status kiln_import_darknet(const kiln_import_job *job) {
-    kiln_darknet d = {.b = job->builder, .scratch = job->scratch};
+    kiln_darknet d = {.b = job->builder, .scratch = job->scratch, .source = job->source};
     kiln_blob *file = job->weights.bytes;
     if (file)
         KILN_TRY(

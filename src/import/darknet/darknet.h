@@ -33,6 +33,7 @@ typedef struct kiln_darknet_weights {
 typedef struct kiln_darknet {
     kiln_builder *b;
     kiln_arena *scratch;
+    const kiln_source *source;
     kiln_darknet_weights weights;
     kiln_darknet_layer *layers; /* layers[-1] is the input */
     /* The layer being built. */
@@ -76,6 +77,11 @@ kiln_tensor *kiln_darknet_take_weights(kiln_darknet *d, kiln_shape shape);
 
 /* Applies the section's `activation`. */
 kiln_tensor *kiln_darknet_activate(kiln_darknet *d, kiln_tensor *x, const char *fallback);
+
+/* ---- tree.c ---- */
+
+/* Along the rows of [rows, classes]; or with the section's `tree`, among siblings. */
+kiln_tensor *kiln_darknet_class_softmax(kiln_darknet *d, kiln_tensor *x);
 
 /* ---- The layers. Each returns its output. ---- */
 

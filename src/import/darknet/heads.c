@@ -90,7 +90,6 @@ kiln_tensor *kiln_darknet_gaussian_yolo(kiln_darknet *d) {
 
 kiln_tensor *kiln_darknet_region(kiln_darknet *d) {
     kiln_builder *b = d->b;
-    kiln_darknet_refuse(d, "tree");
     kiln_darknet_refuse(d, "background");
     kiln_tensor *x = kiln_darknet_read_image(d, d->index - 1);
     kiln_head head = {KILN_HEAD_REGION, .classes = kiln_darknet_int(d, "classes", 20, 0)};
@@ -101,13 +100,13 @@ kiln_tensor *kiln_darknet_region(kiln_darknet *d) {
     add_head(d, head);
     kiln_attrs objectness = {.yolo = {entries, 1U << coords, .scale_xy = 1}};
     x = kiln_emit_transpose(b, kiln_emit(b, KILN_OP_YOLO, &objectness, &x, 1), (int[]){0, 2, 3, 1});
-    if (!kiln_darknet_flag(d, "softmax") || !head.classes)
+    if (!(kiln_darknet_flag(d, "softmax") || kiln_cfg_find(d->section, "tree")) || !head.classes)
         return x;
     kiln_shape shape = x->shape;
     x = kiln_emit_reshape(b, x, KILN_SHAPE(kiln_shape_elements(&shape) / entries, entries));
     kiln_tensor *boxes = kiln_emit_slice(b, x, 1, 0, coords + 1);
     kiln_tensor *scores =
-        kiln_emit_softmax(b, kiln_emit_slice(b, x, 1, coords + 1, head.classes), 1);
+        kiln_darknet_class_softmax(d, kiln_emit_slice(b, x, 1, coords + 1, head.classes));
     return kiln_emit_reshape(b, kiln_emit_concat(b, (kiln_tensor *[]){boxes, scores}, 2, 1), shape);
 }
 
