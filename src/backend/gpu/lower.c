@@ -2,6 +2,7 @@
 
 #include "backend/gpu/portable/draft.h"
 #include "graph/ops.h"
+#include "optimize/optimize.h"
 
 #include <stdio.h>
 
@@ -118,9 +119,10 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
         .demand = demand,
         .user = kiln_arena_copy(&graph->arena, &(target){device, float_type}, 1, sizeof(target)),
     };
-    if (!rules.user) {
+    kiln_status status = rules.user ? kiln_optimize_strides(graph) : kiln_no_memory();
+    if (status) {
         kiln_graph_destroy(graph);
-        return kiln_no_memory();
+        return status;
     }
     KILN_TRY(kiln_plan_create(graph, &rules, &out_lowered->plan));
 
