@@ -79,6 +79,10 @@ struct kiln_backend {
     kiln_status (*create_session)(const kiln_program *program, kiln_session **out_session);
     void (*destroy_session)(kiln_session *session);
 
+    /* The session's own host memory for a port, page-locked on a GPU. A run that is bound to it
+     * copies nothing on the host. Any other run or measurement may overwrite it. */
+    void *(*host_buffer)(kiln_session *session, bool is_output, int port);
+
     /* Starts a run, allocating and compiling nothing. It may finish before it returns. */
     kiln_status (*submit)(kiln_session *session, const kiln_bindings *bindings);
     /* Finishes the submitted runs. If an FP16 value overflowed in one, gives the first step where

@@ -213,7 +213,7 @@ static void detection_output_runs_on_the_host(void **state) {
     kiln_graph_destroy(graph);
 }
 
-/* Its ports cross in several pieces. */
+/* Its ports cross in several pieces, unless they are the session's own. */
 static void queued_runs_each_deliver_their_outputs(void **state) {
     use_cache(*state, "queued");
     const int64_t count = 700001;
@@ -232,6 +232,12 @@ static void queued_runs_each_deliver_their_outputs(void **state) {
     KILN_EXPECT_OK(r.backend->wait(r.session, &step));
     assert_true(rig_disagreement(&r, graph) == 0);
     assert_memory_equal(second, zeros, count * sizeof *second);
+
+    float *own_input = r.backend->host_buffer(r.session, false, 0);
+    r.inputs[0] = memcpy(own_input, r.inputs[0], count * sizeof *own_input);
+    r.outputs[0] = r.backend->host_buffer(r.session, true, 0);
+    assert_int_equal(rig_run(&r), KILN_NO_OVERFLOW);
+    assert_true(rig_disagreement(&r, graph) == 0);
     free(zeros);
     free(second);
     rig_free(&r);

@@ -17,6 +17,7 @@ static int hand_out_device(void **state) {
 
 int rig_run_on_gpus(const struct CMUnitTest *tests, size_t count) {
     int devices = 0, failures = 0;
+    setvbuf(stdout, NULL, _IOLBF, 0);
     for (const kiln_backend *const *backend = kiln_backends; *backend; backend++) {
         if ((*backend)->compile != kiln_gpu_compile)
             continue;

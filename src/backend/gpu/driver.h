@@ -98,6 +98,7 @@ kiln_status kiln_gpu_compile(kiln_device *device, kiln_graph *graph,
 void kiln_gpu_destroy_program(kiln_program *program);
 kiln_status kiln_gpu_create_session(const kiln_program *program, kiln_session **out_session);
 void kiln_gpu_destroy_session(kiln_session *session);
+void *kiln_gpu_host_buffer(kiln_session *session, bool is_output, int port);
 kiln_status kiln_gpu_submit(kiln_session *session, const kiln_bindings *bindings);
 kiln_status kiln_gpu_wait(kiln_session *session, int *out_overflow_step);
 kiln_status kiln_gpu_write_input(kiln_session *session, int port, const void *values);
@@ -107,12 +108,12 @@ kiln_status kiln_gpu_run_step(kiln_session *session, int step);
 kiln_status kiln_gpu_read_tensor(kiln_session *session, const kiln_tensor *tensor,
                                  void *out_values);
 
-#define KILN_GPU_BACKEND_FUNCTIONS                                                                 \
-    .wants_optimized_graph = true, .compile = kiln_gpu_compile,                                    \
-    .destroy_program = kiln_gpu_destroy_program, .create_session = kiln_gpu_create_session,        \
-    .destroy_session = kiln_gpu_destroy_session, .submit = kiln_gpu_submit, .wait = kiln_gpu_wait, \
-    .write_input = kiln_gpu_write_input, .time_runs = kiln_gpu_time_runs,                          \
-    .time_steps = kiln_gpu_time_steps, .run_step = kiln_gpu_run_step,                              \
-    .read_tensor = kiln_gpu_read_tensor
+#define KILN_GPU_BACKEND_FUNCTIONS                                                          \
+    .wants_optimized_graph = true, .compile = kiln_gpu_compile,                             \
+    .destroy_program = kiln_gpu_destroy_program, .create_session = kiln_gpu_create_session, \
+    .destroy_session = kiln_gpu_destroy_session, .host_buffer = kiln_gpu_host_buffer,       \
+    .submit = kiln_gpu_submit, .wait = kiln_gpu_wait, .write_input = kiln_gpu_write_input,  \
+    .time_runs = kiln_gpu_time_runs, .time_steps = kiln_gpu_time_steps,                     \
+    .run_step = kiln_gpu_run_step, .read_tensor = kiln_gpu_read_tensor
 
 #endif

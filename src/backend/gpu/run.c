@@ -13,13 +13,23 @@ static const kiln_graph *graph_of(const kiln_gpu_session *session) {
     return session->base.program->plan->graph;
 }
 
+void *kiln_gpu_host_buffer(kiln_session *base, bool is_output, int port) {
+    const kiln_gpu_session *session = (kiln_gpu_session *)base;
+    const kiln_graph *graph = graph_of(session);
+    const kiln_port *ports = is_output ? graph->outputs.items : graph->inputs.items;
+    return kiln_gpu_place_of(session, ports[port].tensor)->host;
+}
+
 static kiln_status send_input(kiln_gpu_session *session, int index, const char *values) {
     const kiln_port *port = &graph_of(session)->inputs.items[index];
     const kiln_gpu_place *place = kiln_gpu_place_of(session, port->tensor);
-    size_t bytes = kiln_gpu_port_bytes(port), piece = kiln_max(PIECE_BYTES, bytes / 16);
+    bool is_staged = values != place->host;
+    size_t bytes = kiln_gpu_port_bytes(port);
+    size_t piece = is_staged ? (size_t)kiln_max(PIECE_BYTES, bytes / 16) : bytes;
     for (size_t done = 0; done < bytes; done += piece) {
         size_t length = kiln_min(piece, bytes - done);
-        memcpy(place->host + done, values + done, length);
+        if (is_staged)
+            memcpy(place->host + done, values + done, length);
         KILN_TRY(session->driver->upload(session->queue, kiln_gpu_advance(place->own, done),
                                          place->host + done, length));
     }
@@ -54,7 +64,7 @@ static void deliver_range(const kiln_gpu_session *session, size_t start, size_t 
         size_t offset = kiln_gpu_place_of(session, port->tensor)->own.offset;
         size_t from = kiln_max(start, offset),
                to = kiln_min(end, offset + kiln_gpu_port_bytes(port));
-        if (from < to)
+        if (from < to && session->owed_outputs[i] != session->staging + offset)
             memcpy((char *)session->owed_outputs[i] + (from - offset), session->staging + from,
                    to - from);
     }
@@ -67,8 +77,12 @@ static void poison(const kiln_port *port, void *values) {
         ((float *)values)[i] = NAN;
 }
 
-static size_t first_piece_end(const kiln_gpu_session *session) {
-    return kiln_min(session->result_bytes, PIECE_BYTES);
+static size_t first_piece_end(kiln_gpu_session *session) {
+    for (int i = 0; i < graph_of(session)->outputs.count; i++) {
+        if (session->owed_outputs[i] != kiln_gpu_host_buffer(&session->base, true, i))
+            return kiln_min(session->result_bytes, PIECE_BYTES);
+    }
+    return session->result_bytes;
 }
 
 /* Completes a run on host memory, whose first piece of results has been asked for. A transfer is
