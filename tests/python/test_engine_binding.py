@@ -1,0 +1,213 @@
+"""kiln.Engine, as a Python user meets it."""
+
+import gc
+import pickle
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import kiln
+from harness import TOLERANCE, disagreement, targets
+
+needs_cuda = pytest.mark.skipif(
+    not any(target.device == "cuda:0" for target in targets()), reason="there is no CUDA device"
+)
+
+
+class Lender:
+    """An array that offers only DLPack, as another library's does."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.fixture(scope="module")
+def case(find_case):
+    """A network with several outputs, and an input of batch 2."""
+    return find_case("caffe-conv-group-dilation")
+
+
+@pytest.fixture(scope="module")
+def x(case):
+    return np.load(case.path("input"))
+
+
+@pytest.fixture(scope="module")
+def engine(case):
+    return kiln.Engine(*case.files, device="cpu", batch=4, threads=1)
+
+
+def assert_close(outputs, expected):
+    assert outputs.keys() == expected.keys()
+    for name, array in outputs.items():
+        assert disagreement(array, expected[name]) <= TOLERANCE["fp32"]
+
+
+def test_describes_itself(engine, case, x, program):
+    assert (engine.device, engine.precision) == ("cpu", "fp32")
+    assert engine.inputs == [kiln.Port("data", (4, *x.shape[1:]), "float32")]
+    assert {port.name for port in engine.outputs} == case.expected().keys()
+    assert kiln.__version__ in program("--version").stdout
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: x,
+        lambda x: {"data": x},
+        np.asfortranarray,
+        lambda x: x[..., ::-1].copy()[..., ::-1],
+        lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+        lambda x: x.astype(">f8"),
+        lambda x: np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape),
+        lambda x: x.tolist(),
+        Lender,
+    ],
+    ids=[
+        "plain",
+        "dict",
+        "fortran",
+        "reversed",
+        "gaps",
+        "big-endian",
+        "unaligned",
+        "list",
+        "dlpack",
+    ],
+)
+def test_takes_any_form_of_array(engine, case, x, form):
+    assert_close(engine.run(form(x)), case.expected())
+
+
+@pytest.mark.parametrize("batch", [1, 3, 4])
+def test_serves_every_batch_up_to_the_largest(engine, case, x, batch):
+    items = np.arange(batch) % len(x)
+    assert_close(engine.run(x[items]), {k: v[items] for k, v in case.expected().items()})
+
+
+def test_a_result_outlives_the_next_run_and_the_engine(case, x):
+    engine = kiln.Engine(*case.files, device="cpu", shape=x.shape)
+    first = engine.run(x)
+    engine.run(np.zeros_like(x))
+    del engine
+    gc.collect()
+    assert_close(first, case.expected())
+
+
+def test_threads_share_an_engine(engine, x):
+    inputs = [x * scale for scale in range(64)]
+    with ThreadPoolExecutor(4) as pool:
+        for given, outputs in zip(inputs, pool.map(engine.run, inputs), strict=True):
+            np.testing.assert_equal(outputs, engine.run(given))
+
+
+def test_gives_chosen_tensors(case, x):
+    name = min(case.expected())
+    engine = kiln.Engine(*case.files, device="cpu", shape={"data": x.shape}, outputs=name)
+    assert_close(engine.run(x), {name: case.expected()[name]})
+
+
+def test_detections_are_cut_to_the_rows_found(find_case):
+    case = find_case("caffe-yufacedetectnet-v1-ssd")
+    outputs = kiln.Engine(*case.files, device="cpu").run(np.load(case.path("input")))
+    assert_close(outputs, case.expected())
+
+
+def test_a_saved_engine_opens_again(engine, case, x, tmp_path):
+    engine.save(tmp_path / "net.kiln")
+    assert_close(kiln.Engine(tmp_path / "net.kiln", device="cpu").run(x), case.expected())
+
+
+def test_refuses_inputs_that_do_not_fit(engine, x):
+    for wrong in (x[0], x[:0], x[..., 1:], np.tile(x, (3, 1, 1, 1)), np.float32(1)):
+        with pytest.raises(ValueError, match="the engine takes 'data' of shape"):
+            engine.run(wrong)
+    with pytest.raises(ValueError, match=r"dict of the inputs \['data'\]"):
+        engine.run({"picture": x})
+    with pytest.raises(TypeError, match="complex"):
+        engine.run(x * 1j)
+
+
+def test_errors_carry_the_librarys_message(case, tmp_path):
+    with pytest.raises(kiln.Error, match=r"absent\.cfg") as caught:
+        kiln.Engine(tmp_path / "absent.cfg")
+    assert pickle.loads(pickle.dumps(caught.value)).code == "bad_input"
+    with pytest.raises(kiln.Error, match="tpu"):
+        kiln.Engine(*case.files, device="tpu")
+    with pytest.raises(ValueError, match="auto, fp32, fp16"):
+        kiln.Engine(*case.files, precision="int8")
+    with pytest.raises(TypeError, match="unknown option 'batchsize'"):
+        kiln.Engine(*case.files, batchsize=2)
+
+
+def test_without_weights_it_times_but_does_not_answer(case, x):
+    engine = kiln.Engine(case.path("model"), device="cpu", shape=x.shape, threads=1)
+    with pytest.raises(ValueError, match="has no weights"):
+        engine.run(x)
+    profile = engine.profile(runs=3)
+    assert profile.latency_ms > 0
+    for step in profile.steps:
+        assert step["name"] in repr(profile)
+        assert f"<td>{step['name']}</td>" in profile._repr_html_()
+
+
+def test_notices_are_logged(case, caplog):
+    kiln.Engine(*case.files, device="cpu", precision="fp16")
+    assert [record.name for record in caplog.records] == ["kiln"]
+    assert "FP32" in caplog.text.upper()
+
+
+def test_ctrl_c_stops_a_build():
+    """The other thread runs only if the build has released the GIL."""
+    tasks, started = [], threading.Event()
+
+    def progress(*task):
+        tasks.append(task)
+        started.set()
+
+    def interrupt():
+        started.wait()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    # A job that a script starts in the background ignores SIGINT.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        threading.Thread(target=interrupt, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            kiln.Engine("resnet50", device="cpu", batch=range(1, 9), progress=progress)
+    finally:
+        sys.setswitchinterval(interval)
+        signal.signal(signal.SIGINT, handler)
+    _, done, total = tasks[-1]
+    assert done < total
+
+
+@needs_cuda
+def test_runs_in_place_on_torchs_cuda_tensors(case, x):
+    torch = pytest.importorskip("torch")
+    engine = kiln.Engine(*case.files, device="cuda", precision="fp32", batch=4)
+    source = torch.from_numpy(x).cuda()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # The input is written late, on a stream that does not wait for the default one.
+        late = torch.zeros_like(source)
+        torch.cuda._sleep(200_000_000)
+        late.copy_(source)
+        outputs = engine.run(late)
+    assert_close({k: v.cpu().numpy() for k, v in outputs.items()}, case.expected())
+
+    out = {name: torch.zeros_like(tensor) for name, tensor in outputs.items()}
+    engine.run(Lender(source), out=out)
+    assert all(torch.equal(out[name], outputs[name]) for name in out)
+
+    for wrong, cause in ((source.half(), "float16"), (source.transpose(2, 3), "contiguous")):
+        with pytest.raises(ValueError, match=cause):
+            engine.run(wrong)
+    with pytest.raises(ValueError, match="the engine is on cpu"):
+        kiln.Engine(*case.files, device="cpu").run(source)

@@ -1,0 +1,74 @@
+"""Pictures through the binding give what the program gives."""
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import kiln
+
+OPTIONS = {"device": "cpu", "threads": 1}
+
+
+@pytest.fixture(scope="module")
+def pixels():
+    return np.random.default_rng(1).integers(256, size=(45, 60, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="module")
+def picture(pixels, tmp_path_factory):
+    path = tmp_path_factory.mktemp("pictures") / "noise.png"
+    PIL.Image.fromarray(pixels).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def detector_files(find_case):
+    return find_case("darknet-yolo-two-heads").files
+
+
+def assert_same(results, records):
+    assert results
+    assert [item._asdict() for item in results] == [pytest.approx(r, abs=0.01) for r in records]
+
+
+def test_detects_as_the_program_does(program, detector_files, picture):
+    options = {"threshold": 0.3, "nms": 0.6, "resize": "letterbox", "crop": (3, 2, 50, 40)}
+    flags = ["--threshold", 0.3, "--nms", 0.6, "--resize", "letterbox", "--crop", "3,2,50,40"]
+    report = program.json("detect", *detector_files, picture, "--device", "cpu", *flags)
+    boxes = kiln.Engine(*detector_files, **OPTIONS, **options).detect(picture)
+    assert_same(boxes, report["images"][0]["boxes"])
+
+
+def test_classifies_as_the_program_does(program, find_case, picture):
+    files = find_case("darknet-old-header-classifier").files
+    options = {"top": 2, "mean": (90, 120, 150), "scale": 0.02, "channels": "bgr"}
+    flags = ["--top", 2, "--mean", "90,120,150", "--scale", 0.02, "--channels", "bgr"]
+    report = program.json("classify", *files, picture, "--device", "cpu", *flags)
+    classes = kiln.Engine(*files, **OPTIONS, **options).classify(picture)
+    assert_same(classes, report["images"][0]["top"])
+
+
+def test_takes_paths_bytes_and_arrays(detector_files, picture, pixels):
+    detect = kiln.Detector(*detector_files, batch=2, **OPTIONS)
+    forms = [
+        str(picture),
+        picture.read_bytes(),
+        pixels,
+        np.asfortranarray(pixels),
+        kiln.Image(pixels[..., ::-1], channels="bgr"),
+    ]
+    boxes = detect(picture)
+    assert boxes
+    assert detect(forms) == [boxes] * len(forms)
+    assert detect(pixels[..., 0]) == detect(pixels[..., [0, 0, 0]])
+    assert detect([]) == []
+
+
+def test_refuses_what_is_no_picture(pixels, tmp_path):
+    with pytest.raises(kiln.Error, match=r"absent\.jpg"):
+        kiln.Image(tmp_path / "absent.jpg")
+    with pytest.raises(kiln.Error):
+        kiln.Image(b"<html>")
+    for wrong in (pixels / 255, pixels.transpose(2, 0, 1), pixels[0, 0]):
+        with pytest.raises(ValueError, match="uint8 of shape HxWx3"):
+            kiln.Image(wrong)
