@@ -6,7 +6,9 @@ set_up_ci() {
     install_python_packages .ci/requirements.txt
     # The packages compile the same files as the tests' build, so the cache serves them.
     export CMAKE_C_COMPILER_LAUNCHER=ccache
-    cmake --preset default --log-level=WARNING -DKILN_WERROR=ON -DKILN_BUILD_TESTS=ON >/dev/null
+    cmake --preset default --log-level=WARNING -DKILN_WERROR=ON "${test_options[@]}" >/dev/null
+    # The sanitizers' tests compile the same OpenCL kernels as the others.
+    export POCL_CACHE_DIR=$PWD/build/pocl-cache
 }
 
 sources() {
@@ -38,10 +40,18 @@ stage_sanitizers() {
     ctest --preset sanitize --parallel "$(nproc)"
 }
 
-# Checks the files that the sanitizers' build compiles, with its flags and generated headers.
+stage_threads() {
+    build threads
+    ctest --preset threads
+}
+
+stage_packages() {
+    .ci/check_packages.sh
+}
+
+# Checks the files that the tests' build compiles, with its flags and generated headers.
 stage_tidy() {
-    build sanitize
-    sources '*.c' | grep -zFf <(sed -n "s|.*\"file\": \"$PWD/\(.*\)\".*|\1|p" build/sanitize/compile_commands.json) |
-        xargs -0 -P "$(nproc)" -n 4 clang-tidy -p build/sanitize --quiet 2>&1 |
+    sources '*.c' | grep -zFf <(sed -n "s|.*\"file\": \"$PWD/\(.*\)\".*|\1|p" build/compile_commands.json) |
+        xargs -0 -P "$(nproc)" -n 4 clang-tidy -p build --quiet 2>&1 |
         sed '/ warnings\? generated\.$/d'
 }

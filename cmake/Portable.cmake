@@ -4,7 +4,6 @@
 # An RPATH, unlike a RUNPATH, also serves the libraries that our libraries need.
 add_link_options(LINKER:--disable-new-dtags)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
-set(CMAKE_INSTALL_LIBDIR lib)
 
 # kiln_bundle_libraries(TARGET COMPONENT [EXCLUDE_FROM_ALL]) installs what TARGET links, each
 # under its soname.

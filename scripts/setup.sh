@@ -2,6 +2,8 @@
 # Set-up steps that ./bootstrap and .ci/run share. They run in the repository's root, and do nothing
 # when what they need is there.
 
+test_options=(-DKILN_BUILD_TESTS=ON -DKILN_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$PWD/.venv/bin/python")
+
 # Prints the Debian packages that the build's kiln_require and kiln_note_missing calls name.
 library_packages() {
     grep -rhoE --include=CMakeLists.txt '^ *kiln_(require|note_missing)\(.*\)' CMakeLists.txt src cli |
@@ -76,7 +78,7 @@ set_up_build() {
 # set_up_tests [PACKAGE...]: PoCL runs the GPU kernels on the processor.
 set_up_tests() {
     set_up_build libcmocka-dev pocl-opencl-icd ocl-icd-libopencl1 python3-venv python3-dev \
-        ffmpeg:ffmpeg "$@"
+        libdlpack-dev ffmpeg:ffmpeg "$@"
     install_python_packages tests/requirements.txt
     provide_nvrtc
 }
@@ -88,4 +90,26 @@ build() {
     generator=$(sed -n 's/^CMAKE_GENERATOR:INTERNAL=//p' "$folder/CMakeCache.txt" 2>/dev/null) || true
     cmake --preset "$1" -G "${generator:-Ninja}" --log-level=WARNING "${@:2}" >&2
     cmake --build --preset "$1" --parallel "$(nproc)" >&2
+}
+
+# make_packages FOLDER [CMAKE OPTION...]: a .deb, a portable tarball and a wheel. They are built
+# one after another in build/packages, so the library is compiled once.
+make_packages() {
+    set_up_build dpkg-dev file python3-venv python3-dev libdlpack-dev
+    install_python_packages packaging/requirements.txt
+    local folder=build/packages portable
+    local options=(-DKILN_BUILD_TESTS=OFF -DKILN_BUILD_EXAMPLES=OFF "${@:2}")
+    rm -rf $folder
+    for portable in OFF ON; do
+        cmake -S . -B $folder -G Ninja --log-level=WARNING -DKILN_PORTABLE=$portable \
+            -DCMAKE_INSTALL_LIBDIR=lib "${options[@]}"
+        cmake --build $folder --parallel "$(nproc)"
+        cpack --config $folder/CPackConfig.cmake -B $folder/out
+    done
+    # auditwheel adds the libraries, under names that cannot clash with other packages' copies.
+    CMAKE_ARGS="-DKILN_PORTABLE=OFF ${options[*]}" .venv/bin/python -m pip wheel --quiet --no-deps \
+        --no-build-isolation --config-settings build-dir=$folder --wheel-dir $folder/out .
+    PATH=$PWD/.venv/bin:$PATH auditwheel repair --wheel-dir "$1" $folder/out/*.whl
+    cp $folder/out/*.deb $folder/out/*.tar.gz "$1"
+    rm -rf $folder
 }

@@ -1,0 +1,1 @@
+kiln_add_test(shared_engine test_shared_engine.c)
