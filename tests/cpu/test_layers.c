@@ -161,7 +161,7 @@ static void stacks_match_the_reference(void **state) {
     (void)state;
     kiln_backend backend = kiln_cpu_backend;
     backend.compile = compile_for_machine;
-    const int threads[] = {1, 2, 6};
+    const int threads[] = {1, 4, 7};
     kiln_device *devices[KILN_COUNT_OF(threads)];
     for (size_t i = 0; i < KILN_COUNT_OF(threads); i++) {
         KILN_EXPECT_OK(kiln_test_open_device("cpu", threads[i], &devices[i]));

@@ -7,9 +7,14 @@
 
 #include <string.h>
 
+/* What a chain spares a thread, in cycles. */
+#define WAITING_CYCLES 4000      /* for the end of a phase */
+#define SHARED_FLOAT_CYCLES 1.5  /* for a float that two cores have read */
+#define SPILLED_FLOAT_CYCLES 0.4 /* for a float that leaves the cache and comes back */
+
 typedef struct chain_job {
     const kiln_cpu_stage *stages[KILN_CPU_MAX_CHAIN];
-    int count, band_rows, bands; /* bands per image */
+    int count, bands; /* for each image */
     /* In the scratch: the ranges held, each earlier stage's rows, then the stages' own scratch. */
     int64_t offsets[KILN_CPU_MAX_CHAIN];
 } chain_job;
@@ -78,19 +83,26 @@ static void compute_rows(const chain_job *job, const kiln_cpu_worker *worker, in
 
 static void compute_band(const void *context, const kiln_cpu_worker *worker, int task) {
     const chain_job *job = context;
-    int band = task % job->bands, height = job->stages[job->count - 1]->out.height;
+    const kiln_cpu_stage *last = job->stages[job->count - 1];
+    int band = task % job->bands;
     if (!worker->is_resumed || band == 0)
         memset(worker->scratch, 0, KILN_CPU_MAX_CHAIN * sizeof(row_range));
-    row_range rows = {band * job->band_rows, kiln_min((band + 1LL) * job->band_rows, height)};
+    row_range rows = {kiln_cpu_cut_at(last->band_rows, last->out.height, job->bands, band),
+                      kiln_cpu_cut_at(last->band_rows, last->out.height, job->bands, band + 1)};
     compute_rows(job, worker, job->count - 1, task / job->bands, rows, NULL);
 }
 
+/* The most bands that an image of a stage's output can be cut into. */
+static int64_t finest_bands(const kiln_cpu_stage *stage) {
+    return kiln_ceil_div(stage->out.height, stage->band_rows);
+}
+
 /* Finds room for the most rows that each stage ever holds. */
-static chain_job lay_out(kiln_cpu_stage *const *stages, int count, int band_rows) {
-    chain_job job = {.count = count, .band_rows = band_rows};
-    job.bands = kiln_ceil_div(stages[count - 1]->out.height, band_rows);
+static chain_job lay_out(kiln_cpu_stage *const *stages, int count, int bands) {
+    const kiln_cpu_stage *last = stages[count - 1];
+    chain_job job = {.count = count, .bands = bands};
     int64_t rows[KILN_CPU_MAX_CHAIN], offset = KILN_CPU_MAX_LANES;
-    rows[count - 1] = band_rows;
+    rows[count - 1] = kiln_ceil_div(finest_bands(last), bands) * last->band_rows;
     for (int i = count - 2; i >= 0; i--) {
         int64_t slack = 2 * (stages[i]->band_rows - 1LL);
         rows[i] = kiln_min(rows_read(stages[i + 1], rows[i + 1]) + slack, stages[i]->out.height);
@@ -107,51 +119,62 @@ static int64_t held_floats(const chain_job *job) {
     return job->offsets[job->count - 1];
 }
 
-/* Whether each band gives every stage enough new units to run at full speed. */
-static bool feeds_all(const chain_job *job) {
-    int64_t rows = job->band_rows;
-    for (int i = job->count - 1; i >= 0; i--) {
-        const kiln_cpu_stage *stage = job->stages[i];
-        rows = kiln_min(rows, stage->out.height);
-        if (kiln_ceil_div(rows, stage->band_rows) * stage->band_units < stage->least_units &&
-            rows < stage->out.height)
-            return false;
-        rows *= stage->window.stride[0];
-    }
-    return true;
+static double chain_cycles(kiln_cpu_stage *const *stages, int count) {
+    double cycles = 0;
+    for (int i = 0; i < count; i++)
+        cycles += stages[i]->cycles;
+    return cycles;
 }
 
-/* Taller bands move fewer rows about, while they fit the cache and leave enough tasks. */
+/* Enough bands to fit the cache and to busy the threads, but few enough to give every stage the
+ * units that it needs to run at full speed. */
 static chain_job choose_bands(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
                               int count) {
     const kiln_cpu_stage *last = stages[count - 1];
-    int64_t least_tasks = program->threads == 1 ? 1 : 6 * program->threads;
-    chain_job job = lay_out(stages, count, last->band_rows);
-    while (job.bands > 1) {
-        chain_job taller = lay_out(stages, count, job.band_rows + last->band_rows);
-        bool fits = held_floats(&taller) <= program->machine.l2_floats / 4 &&
-                    (int64_t)taller.bands * last->batch >= least_tasks;
-        if (!fits && feeds_all(&job))
-            break;
-        job = taller;
-    }
+    int64_t most = finest_bands(last), step = kiln_ceil_div(program->threads, last->batch);
+    for (int i = 0; i < count; i++)
+        most = kiln_min(most, kiln_cpu_image_units(stages[i]) / stages[i]->least_units);
+    most = kiln_max(most, 1);
+    int64_t tasks = kiln_cpu_task_count(program, chain_cycles(stages, count) / 4);
+    int64_t bands = kiln_min(kiln_round_up(kiln_ceil_div(tasks, last->batch), step),
+                             most < step ? most : most / step * step);
+    chain_job job = lay_out(stages, count, bands);
+    while (held_floats(&job) > program->machine.l2_floats / 4 && job.bands + step <= most)
+        job = lay_out(stages, count, job.bands + step);
     return job;
+}
+
+/* The time that threads lose because whole bands do not divide evenly among them. */
+static double idle_cycles(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
+                          int count) {
+    int64_t bands = finest_bands(stages[count - 1]) * stages[0]->batch;
+    double excess = (double)kiln_round_up(bands, program->threads) / (double)bands - 1;
+    return count > 1 ? excess * chain_cycles(stages, count) / program->threads : 0;
 }
 
 bool kiln_cpu_chain_pays(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
                          int count) {
-    const kiln_cpu_stage *last = stages[count - 1];
-    int64_t cache = program->machine.l2_floats, weights = 0, spared = 0;
-    for (int i = 0; i < count; i++) {
+    const kiln_cpu_stage *last = stages[count - 1], *before = stages[count - 2];
+    int64_t cache = program->machine.l2_floats, threads = program->threads, weights = 0;
+    for (int i = 0; i < count; i++)
         weights += stages[i]->weight_floats;
-        spared += i > 0 ? kiln_cpu_floats(stages[i], stages[i]->in) / program->threads : 0;
-    }
-    if (last->must_lead || kiln_cpu_floats(last, last->in) / program->threads < cache / 4 ||
-        weights > cache)
-        return false;
     chain_job job = choose_bands(program, stages, count);
-    return held_floats(&job) <= 2 * cache && held_floats(&job) * 3 <= spared &&
-           (int64_t)job.bands * last->batch >= 4 * program->threads;
+    if (last->must_lead || weights > cache || held_floats(&job) > 2 * cache ||
+        (int64_t)job.bands * last->batch < threads)
+        return false;
+
+    int64_t share = kiln_cpu_floats(last, last->in) / threads;
+    int64_t held = held_floats(&job) - job.offsets[count - 2];
+    double gain = share > cache / 4 && share > 2 * held ? share * SPILLED_FLOAT_CYCLES : 0;
+    if (threads > 1) {
+        /* The rows at the edge of a thread's share are computed twice, instead of being shared. */
+        int64_t overlap = kiln_max(0, rows_read(last, 1) - last->window.stride[0]);
+        double repeated = (double)(overlap + before->band_rows - 1) * (threads - 1) / threads;
+        gain += WAITING_CYCLES + overlap * row_floats(before) * SHARED_FLOAT_CYCLES;
+        gain -= repeated / last->in.height / last->batch * chain_cycles(stages, count - 1);
+        gain -= idle_cycles(program, stages, count) - idle_cycles(program, stages, count - 1);
+    }
+    return gain > 0;
 }
 
 kiln_status kiln_cpu_add_chain(kiln_cpu_program *program, kiln_cpu_stage *const *stages,

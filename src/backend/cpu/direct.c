@@ -100,11 +100,20 @@ static void multiply_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
     gemm.columns = panel->columns;
     gemm.target = kiln_cpu_target_at(conv, part, panel, part->first, 1);
     gemm.prefetch = panel->weights;
+    /* After the last panel, the next part's inputs are wanted sooner than the next weights. */
+    bool prefetches_inputs =
+        !gemm.table && gemm.row_stride <= 2LL * conv->depth &&
+        panel->channel + panel->columns == conv->stage.out.channels &&
+        conv->stage.weight_floats < kiln_cpu_floats(&conv->stage, conv->stage.in) / 4;
     for (int tap = 0; tap < conv->taps; tap += gemm.taps) {
         gemm.taps = kiln_min(conv->block_taps, conv->taps - tap);
         gemm.b = gemm.prefetch;
         gemm.prefetch_count = (int64_t)gemm.taps * conv->depth * panel->width;
         gemm.prefetch += gemm.prefetch_count;
+        if (prefetches_inputs) {
+            gemm.prefetch_count = gemm.rows * gemm.row_stride;
+            gemm.prefetch = gemm.a + gemm.prefetch_count;
+        }
         gemm.accumulates = tap > 0;
         gemm.target.epilogue = tap + gemm.taps < conv->taps ? NULL : &conv->epilogue;
         conv->stage.kernels->gemm(&gemm);

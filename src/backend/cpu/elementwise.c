@@ -80,7 +80,7 @@ static void compute_tile(const map_job *job, const kiln_cpu_worker *worker, int 
         block.in_strides[0] = block.out_stride;
     }
     if (job->activation.kind != KILN_ACT_NONE)
-        worker->kernels->activate(job->activation, &block);
+        worker->kernels->activate(&job->activation, &block);
     if (destination.data != block.out)
         copy_patch(worker, rows, columns, destination, patches[0]);
 }

@@ -205,7 +205,7 @@ typedef struct kiln_cpu_kernels {
     /* A row of the block is a pixel. Each row of `squares` has before + columns + after floats. */
     void (*lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *squares);
 
-    void (*activate)(kiln_activation activation, const kiln_cpu_block *block);
+    void (*activate)(const kiln_activation *activation, const kiln_cpu_block *block);
     void (*combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
     void (*copy)(const kiln_cpu_copy *copy);
 

@@ -65,8 +65,7 @@ kiln_cpu_part kiln_cpu_bind(const kiln_cpu_stage *stage, const kiln_cpu_worker *
                            .scratch = worker->scratch};
 }
 
-/* Like kiln_cpu_cut, but at multiples if there are enough of them. */
-static int64_t cut_at(int64_t multiple, int64_t total, int64_t parts, int64_t index) {
+int64_t kiln_cpu_cut_at(int64_t multiple, int64_t total, int64_t parts, int64_t index) {
     int64_t steps = kiln_ceil_div(total, multiple);
     return steps < parts ? kiln_cpu_cut(total, parts, index)
                          : kiln_min(total, kiln_cpu_cut(steps, parts, index) * multiple);
@@ -76,7 +75,7 @@ void kiln_cpu_compute(const kiln_cpu_stage *stage, kiln_cpu_part part) {
     int64_t first = part.first, units = part.end - part.first;
     int64_t pieces = kiln_ceil_div(units, stage->most_units);
     for (int64_t i = 0; i < pieces; i++) {
-        part.end = first + cut_at(stage->unit_multiple, units, pieces, i + 1);
+        part.end = first + kiln_cpu_cut_at(stage->unit_multiple, units, pieces, i + 1);
         stage->compute(stage, &part);
         part.first = part.end;
     }
@@ -94,11 +93,12 @@ static void compute_task(const void *context, const kiln_cpu_worker *worker, int
     const kiln_cpu_stage *stage = job->stage;
     int unit_block = task / job->panel_blocks, panel_block = task % job->panel_blocks;
     kiln_cpu_part part = kiln_cpu_bind(stage, worker, true, true);
-    part.first = cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block);
-    part.end = cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block + 1);
-    part.first_panel = cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block);
+    part.first = kiln_cpu_cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block);
+    part.end = kiln_cpu_cut_at(stage->unit_multiple, job->units, job->unit_blocks, unit_block + 1);
+    part.first_panel =
+        kiln_cpu_cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block);
     part.end_panel =
-        cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block + 1);
+        kiln_cpu_cut_at(stage->panel_multiple, stage->panels, job->panel_blocks, panel_block + 1);
     part.has_same_units = worker->is_resumed && panel_block > 0;
     stage->compute(stage, &part);
 }

@@ -15,7 +15,7 @@
 /* Threads stay awake after a run only while runs follow each other this closely. */
 #define BUSY_GAP_MS 1.0
 /* Work shorter than this gains nothing from a second core. */
-#define LEAST_TASK_CYCLES 3000
+#define LEAST_TASK_CYCLES 5000
 #define TASKS_PER_THREAD 8
 
 typedef struct counter {
@@ -122,6 +122,7 @@ static void join_phase(const kiln_cpu_phase *phase, kiln_cpu_worker *worker, cou
         (const kiln_host_device *)worker->session->base.program->device;
     int threads = device->threads;
     int64_t patience = phase->tasks <= threads ? SPINS_BEFORE_HELPING : 0;
+    __builtin_prefetch(&counters[threads + 2 + self], 1); /* its share of the next phase */
     int helped = 0;
     for (int64_t spins = 0; helped == 0 || !is_over(phase, counters); spins++) {
         if (helped == threads || (helped > 0 && spins < patience)) {

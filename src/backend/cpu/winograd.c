@@ -123,36 +123,35 @@ typedef struct point_weights {
 
 /* One column of the window, at a row of points. `raw` is [tap][count]. The first row of points
  * takes the window's first row as it is, and the last its last. */
-static point_weights column_at(const kiln_cpu_winograd_form *form, const float *raw, int64_t count,
-                               int row, int x, float *room) {
+static void find_column(const kiln_cpu_winograd_form *form, const float *raw, int64_t count,
+                        int row, int x, float *room, point_weights *out) {
     int size = form->size;
-    if (row == 0 || row == form->side - 1)
-        return (point_weights){.values = raw + ((row ? (size - 1) * size : 0) + x) * count};
-    float *out = room + x * count;
-    return (point_weights){.values = out,
-                           .blend = {raw + x * count, size * count, size, form->points[row], out}};
+    bool is_raw = row == 0 || row == form->side - 1;
+    out->blend = (kiln_cpu_blend){raw + x * count, size * count, size, form->points[row],
+                                  is_raw ? NULL : room + x * count};
+    out->values = is_raw ? raw + ((row ? (size - 1) * size : 0) + x) * count : room + x * count;
 }
 
 /* A row's first and last points are the window's first and last columns, so they are taken first.
  * The others are blends of all the columns, and take turns in two places. */
-static point_weights weights_at(const kiln_cpu_winograd_form *form, const float *raw, int64_t count,
-                                int row, int turn, float *room) {
+static void find_weights(const kiln_cpu_winograd_form *form, const float *raw, int64_t count,
+                         int row, int turn, float *room, point_weights *out) {
     int size = form->size, column = turn < 2 ? turn * (form->side - 1) : turn - 1;
-    point_weights weights = column_at(form, raw, count, row, turn == 1 ? size - 1 : 0, room);
+    find_column(form, raw, count, row, turn == 1 ? size - 1 : 0, room, out);
     if (turn >= 2) {
-        float *out = room + (size + turn % 2) * count;
-        weights.blend = (kiln_cpu_blend){weights.values, count, size, form->points[column], out};
-        weights.values = out;
+        float *place = room + (size + turn % 2) * count;
+        out->blend = (kiln_cpu_blend){out->values, count, size, form->points[column], place};
+        out->values = place;
     }
-    weights.point = row * form->side + column;
-    return weights;
+    out->point = row * form->side + column;
 }
 
 /* Must come before a row's third turn. */
 static void blend_inner_columns(const kiln_cpu_conv *conv, const float *raw, int64_t count, int row,
                                 float *room) {
     for (int x = 1; x < conv->form->size - 1; x++) {
-        point_weights inner = column_at(conv->form, raw, count, row, x, room);
+        point_weights inner;
+        find_column(conv->form, raw, count, row, x, room, &inner);
         if (inner.blend.out)
             conv->stage.kernels->blend(&inner.blend, count);
     }
@@ -167,16 +166,17 @@ static void multiply_block(const kiln_cpu_conv *conv, const products *p, const f
     int64_t count = (int64_t)gemm.depth * gemm.columns;
     gemm.prefetch = raw + count * conv->taps;
     gemm.prefetch_count = count * conv->taps / point_count(conv);
-    point_weights next = weights_at(form, raw, count, 0, 0, p->weights);
+    point_weights next;
+    find_weights(form, raw, count, 0, 0, p->weights, &next);
     for (int i = 1, row = 0, turn = 1; i <= point_count(conv); i++) {
         if (turn == 2)
             blend_inner_columns(conv, raw, count, row, p->weights);
         gemm.a = inputs + next.point * p->input_stride;
         gemm.b = next.values;
         gemm.target.data = p->sums + next.point * p->sum_stride;
-        next = row < form->side ? weights_at(form, raw, count, row, turn, p->weights)
-                                : (point_weights){0};
-        gemm.blend = next.blend.out ? &next.blend : NULL;
+        if (row < form->side)
+            find_weights(form, raw, count, row, turn, p->weights, &next);
+        gemm.blend = row < form->side && next.blend.out ? &next.blend : NULL;
         conv->stage.kernels->gemm(&gemm);
         gemm.prefetch += gemm.prefetch_count;
         row += turn == form->side - 1;
@@ -289,7 +289,8 @@ static void pack_transformed(const kiln_cpu_conv *conv, const kiln_cpu_panel *pa
             int row = i / form->side, turn = i % form->side;
             if (turn == 2)
                 blend_inner_columns(conv, raw, floats, row, room);
-            point_weights weights = weights_at(form, raw, floats, row, turn, room);
+            point_weights weights;
+            find_weights(form, raw, floats, row, turn, room, &weights);
             if (weights.blend.out)
                 kernels->blend(&weights.blend, floats);
             memcpy(panel->weights + ((int64_t)weights.point * conv->depth + k) * width,

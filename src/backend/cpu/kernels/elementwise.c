@@ -71,13 +71,13 @@ INLINE void activate_block(kiln_activation_kind kind, float alpha, float beta, k
 }
 
 /* The activations that networks spend time on get a loop of their own. */
-#define ACTIVATE_CASE(kind)                                              \
-    case kind:                                                           \
-        activate_block(kind, activation.alpha, activation.beta, *block); \
+#define ACTIVATE_CASE(kind)                                                \
+    case kind:                                                             \
+        activate_block(kind, activation->alpha, activation->beta, *block); \
         break
 
-void KERNEL(activate)(kiln_activation activation, const kiln_cpu_block *block) {
-    switch (activation.kind) {
+void KERNEL(activate)(const kiln_activation *activation, const kiln_cpu_block *block) {
+    switch (activation->kind) {
         ACTIVATE_CASE(KILN_ACT_RELU);
         ACTIVATE_CASE(KILN_ACT_LEAKY);
         ACTIVATE_CASE(KILN_ACT_CLIP);
@@ -87,7 +87,7 @@ void KERNEL(activate)(kiln_activation activation, const kiln_cpu_block *block) {
         ACTIVATE_CASE(KILN_ACT_HARD_SWISH);
         ACTIVATE_CASE(KILN_ACT_GELU);
     default:
-        activate_block(activation.kind, activation.alpha, activation.beta, *block);
+        activate_block(activation->kind, activation->alpha, activation->beta, *block);
     }
 }
 
@@ -146,34 +146,36 @@ void KERNEL(combine)(kiln_cpu_formula formula, const kiln_cpu_block *block) {
     switch (formula) {
         COMBINE_CASE(KILN_CPU_ADD);
         COMBINE_CASE(KILN_CPU_MUL);
+        COMBINE_CASE(KILN_CPU_SIGMOID_IF);
         COMBINE_CASE(KILN_CPU_MUL_ADD);
     default:
         combine_block(formula, *block);
     }
 }
 
-static void apply_in_place(const kiln_cpu_activation *activation, int channel, kiln_cpu_block b) {
+/* The block is not copied: a wide load of fresh narrow stores waits for all stores before them. */
+INLINE void apply_in_place(const kiln_cpu_activation *activation, int channel, kiln_cpu_block *b) {
     if (activation->slopes) {
-        b.in[1] = activation->slopes + channel;
-        b.in_strides[1] = 0;
-        KERNEL(combine)(KILN_CPU_PRELU, &b);
+        b->in[1] = activation->slopes + channel;
+        b->in_strides[1] = 0;
+        KERNEL(combine)(KILN_CPU_PRELU, b);
     }
     if (activation->clamps)
-        KERNEL(activate)((kiln_activation){KILN_ACT_CLIP, activation->low, activation->high}, &b);
+        KERNEL(activate)(&(kiln_activation){KILN_ACT_CLIP, activation->low, activation->high}, b);
     if (activation->curve.kind != KILN_ACT_NONE)
-        KERNEL(activate)(activation->curve, &b);
+        KERNEL(activate)(&activation->curve, b);
 }
 
 void KERNEL(apply_curves)(const kiln_cpu_target *target, int first_row, int rows, int columns) {
     float *data = target->data + first_row * target->stride;
     kiln_cpu_block block = {rows, columns, data, {data}, target->stride, {target->stride}};
     if (target->residual) {
-        apply_in_place(&target->epilogue->before, target->channel, block);
+        apply_in_place(&target->epilogue->before, target->channel, &block);
         block.in[1] = target->residual + first_row * target->residual_stride;
         block.in_strides[1] = target->residual_stride;
         KERNEL(combine)(KILN_CPU_ADD, &block);
     }
-    apply_in_place(&target->epilogue->after, target->channel, block);
+    apply_in_place(&target->epilogue->after, target->channel, &block);
 }
 
 typedef float quad __attribute__((vector_size(16), aligned(4)));
@@ -243,11 +245,26 @@ static void copy_rows(kiln_cpu_copy p) {
     }
 }
 
+/* A constant number of planes become pixels. The compiler finds the shuffles. */
+INLINE void interleave(float *restrict out, const float *restrict in, int64_t plane_stride,
+                       int64_t pixels, int planes) {
+    for (int64_t i = 0; i < pixels; i++) {
+        UNROLL
+        for (int plane = 0; plane < planes; plane++)
+            out[i * planes + plane] = in[plane * plane_stride + i];
+    }
+}
+
 void KERNEL(copy)(const kiln_cpu_copy *copy) {
     kiln_cpu_copy p = copy->out_strides[1] == 1 ? *copy : swap_axes(*copy);
+    bool is_transposed = p.out_strides[1] == 1 && p.in_strides[0] == 1;
     if (p.out_strides[1] == 1 && (p.in_strides[1] == 0 || p.in_strides[1] == 1))
         copy_rows(p);
-    else if (p.out_strides[1] == 1 && p.in_strides[0] == 1)
+    else if (is_transposed && p.columns == 3 && p.out_strides[0] == 3)
+        interleave(p.out, p.in, p.in_strides[1], p.rows, 3);
+    else if (is_transposed && p.columns == 2 && p.out_strides[0] == 2)
+        interleave(p.out, p.in, p.in_strides[1], p.rows, 2);
+    else if (is_transposed)
         copy_transposed(p);
     else
         copy_corner(*copy, 0, 0);

@@ -17,7 +17,7 @@ void KERNEL(pool_row)(const kiln_cpu_pool_row *row);
 void KERNEL(resize_row)(const kiln_cpu_resize_row *row);
 void KERNEL(lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *squares);
 
-void KERNEL(activate)(kiln_activation activation, const kiln_cpu_block *block);
+void KERNEL(activate)(const kiln_activation *activation, const kiln_cpu_block *block);
 void KERNEL(combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
 void KERNEL(copy)(const kiln_cpu_copy *copy);
 

@@ -1,4 +1,4 @@
-/* Elementary functions on vectors, each good to a few units in the last place. NaN stays NaN. */
+/* Elementary functions on vectors, each good to about a millionth. NaN stays NaN. */
 #ifndef KILN_BACKEND_CPU_KERNELS_FUNCTIONS_H
 #define KILN_BACKEND_CPU_KERNELS_FUNCTIONS_H
 
@@ -27,8 +27,7 @@ INLINE exp_parts split_exp(vec x) {
     x = vec_clamp(x, -88, 88);
     vec biased = vec_fma(x, vec_splat(1 / LN2), vec_splat(rounder));
     vec whole = biased - rounder;
-    vec rest = vec_fma(whole, vec_splat(-0.693359375f), x); /* ln 2, in two parts */
-    rest = vec_fma(whole, vec_splat(2.12194440e-4f), rest);
+    vec rest = vec_fma(whole, vec_splat(-LN2), x);
     return (exp_parts){(vec)((uvec)biased << 23), rest * vec_polynomial(rest, series, 6)};
 }
 

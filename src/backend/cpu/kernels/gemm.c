@@ -15,26 +15,26 @@ INLINE int prefetches_per_turn(int vectors) {
     return (vectors * (int)sizeof(vec) / 2 + LINE_BYTES - 1) / LINE_BYTES;
 }
 
-/* Horner's rule on a constant number of vectors. */
-INLINE void blend_vectors(const kiln_cpu_blend *blend, int64_t at, int vectors) {
-    const vec point = vec_splat(blend->point);
+/* Horner's rule, on a constant number of terms and vectors. */
+INLINE void blend_vectors(const kiln_cpu_blend *blend, int64_t at, int terms, int vectors) {
     UNROLL
     for (int v = 0; v < vectors; v++) {
-        const float *term = blend->terms + at + v * LANES;
-        vec value = vec_load(term + 2 * blend->stride);
-        if (__builtin_expect(blend->count == 5, 0)) {
-            const float *high = term + 3 * blend->stride;
-            vec top = vec_fma(vec_load(high + blend->stride), point, vec_load(high));
-            value = vec_fma(top, point, value);
-        }
-        value = vec_fma(value, point, vec_load(term + blend->stride));
-        vec_store(blend->out + at + v * LANES, vec_fma(value, point, vec_load(term)));
+        const float *first = blend->terms + at + v * LANES;
+        vec value = vec_load(first + (terms - 1) * blend->stride);
+        UNROLL
+        for (int t = terms - 2; t >= 0; t--)
+            value = vec_fma(value, vec_splat(blend->point), vec_load(first + t * blend->stride));
+        vec_store(blend->out + at + v * LANES, value);
     }
 }
 
 static void blend_range(kiln_cpu_blend blend, int64_t first, int64_t end) {
-    for (int64_t at = first; at < end; at += LANES)
-        blend_vectors(&blend, at, 1);
+    for (int64_t at = first; at < end; at += LANES) {
+        if (blend.count == 3)
+            blend_vectors(&blend, at, 3, 1);
+        else
+            blend_vectors(&blend, at, 5, 1);
+    }
 }
 
 void KERNEL(blend)(const kiln_cpu_blend *blend, int64_t floats) {
@@ -101,7 +101,7 @@ INLINE void multiply_and_blend(const kiln_cpu_gemm *g, int row, side_jobs *jobs,
         a[r] = g->a + (row + r) * g->row_stride;
     for (int64_t k = 0, depth = g->depth; k < depth; k++, b += vectors * LANES) {
         prefetch_weights(&now, vectors);
-        blend_vectors(&blend, now.blended, blends_per_turn(vectors));
+        blend_vectors(&blend, now.blended, 3, blends_per_turn(vectors));
         now.blended += blends_per_turn(vectors) * LANES;
         multiply_once(sums, t, a, k, b);
     }
@@ -164,16 +164,22 @@ void KERNEL(gemm)(const kiln_cpu_gemm *gemm) {
     int64_t step = (gemm->prefetch_count * (int64_t)sizeof(float) + prefetches - 1) / prefetches;
     side_jobs jobs = {(uintptr_t)(gemm->prefetch ? gemm->prefetch : gemm->b),
                       step < LINE_BYTES ? step : LINE_BYTES};
-    jobs.blend_end = gemm->blend ? (int64_t)gemm->depth * vectors * LANES : 0;
+    /* The strips lack the registers to blend more than three terms. */
+    int64_t panel_floats = (int64_t)gemm->depth * vectors * LANES;
+    jobs.blend_end = gemm->blend && gemm->blend->count == 3 ? panel_floats : 0;
 
     /* Strips of nearly equal height: a short last one would leave the multipliers idle. */
     int height = gemm->rows / count, taller = gemm->rows % count;
+    int finished = 0;
     for (int i = 0, row = 0; i < count; i++) {
         int rows = height + (i < taller);
         strips[(vectors - 1) * MAX_ROWS + rows - 1](gemm, row, &jobs);
-        finish_curves(&gemm->target, row, rows, gemm->columns);
+        /* A strip behind, since loads would wait for this one's stores to reach the cache. */
+        finish_curves(&gemm->target, finished, row - finished, gemm->columns);
+        finished = row;
         row += rows;
     }
+    finish_curves(&gemm->target, finished, gemm->rows - finished, gemm->columns);
     if (gemm->blend)
-        blend_range(*gemm->blend, jobs.blended, jobs.blend_end);
+        blend_range(*gemm->blend, jobs.blended, panel_floats);
 }

@@ -21,13 +21,13 @@ INLINE tap_range taps_within(const kiln_cpu_pool_row *row, int64_t start, int fi
 }
 
 /* One window, over a constant number of vectors. `at` is its first cell inside the image. */
-INLINE void pool_window(const kiln_cpu_pool_row *row, int64_t at, int columns, float scale,
-                        float *out, int lanes, int vectors, bool is_max) {
+INLINE void pool_window(const kiln_cpu_pool_row *row, int64_t at, int rows, int columns,
+                        float scale, float *out, int lanes, int vectors, bool is_max) {
     vec results[POOL_VECTORS];
     UNROLL
     for (int v = 0; v < vectors; v++)
         results[v] = vec_splat(is_max ? -FLT_MAX : 0);
-    for (int y = 0; y < row->rows; y++, at += row->row_stride) {
+    for (int y = 0; y < rows; y++, at += row->row_stride) {
         for (int x = 0; x < columns; x++) {
             const float *cell = row->in + at + x * row->dilation * row->in_pitch;
             UNROLL
@@ -42,6 +42,16 @@ INLINE void pool_window(const kiln_cpu_pool_row *row, int64_t at, int columns, f
         vec_store_part(out + v * LANES, is_max ? results[v] : results[v] * scale, lanes);
 }
 
+INLINE void pool_channels(const kiln_cpu_pool_row *row, int64_t at, int rows, int columns,
+                          float scale, float *out, bool is_max) {
+    int c = 0;
+    for (; c + POOL_VECTORS * LANES <= row->channels; c += POOL_VECTORS * LANES)
+        pool_window(row, at + c, rows, columns, scale, out + c, LANES, POOL_VECTORS, is_max);
+    for (; c < row->channels; c += LANES)
+        pool_window(row, at + c, rows, columns, scale, out + c, lanes_of(row->channels - c), 1,
+                    is_max);
+}
+
 INLINE void pool_pixels(const kiln_cpu_pool_row *row, bool is_max) {
     for (int x = 0; x < row->out_width; x++) {
         int64_t start = (int64_t)x * row->stride - row->pad;
@@ -54,12 +64,12 @@ INLINE void pool_pixels(const kiln_cpu_pool_row *row, bool is_max) {
         }
         int64_t at = (start + (int64_t)inside.first * row->dilation) * row->in_pitch;
         float *out = row->out + x * row->out_pitch;
-        int c = 0;
-        for (; c + POOL_VECTORS * LANES <= row->channels; c += POOL_VECTORS * LANES)
-            pool_window(row, at + c, inside.count, scale, out + c, LANES, POOL_VECTORS, is_max);
-        for (; c < row->channels; c += LANES)
-            pool_window(row, at + c, inside.count, scale, out + c, lanes_of(row->channels - c), 1,
-                        is_max);
+        if (is_max && row->rows == 2 && inside.count == 2)
+            pool_channels(row, at, 2, 2, scale, out, is_max);
+        else if (is_max && row->rows == 3 && inside.count == 3)
+            pool_channels(row, at, 3, 3, scale, out, is_max);
+        else
+            pool_channels(row, at, row->rows, inside.count, scale, out, is_max);
     }
 }
 
