@@ -22,6 +22,7 @@ LAYER_ACTS = {
 }
 PLAIN_OPS = {
     "add": ("BinaryOp", "0=0"),
+    "mul": ("BinaryOp", "0=2"),
     "concat": ("Concat", "0=0"),
     "mean": ("Pooling", "0=1 4=1"),
     "lrn": ("LRN", "0=0 1=5 2=0.0001 3=0.75"),

@@ -20,6 +20,7 @@ Floats = NDArray[np.float32]
 ACTS = {"relu": "Relu", "leaky": "LeakyRelu", "mish": "Mish", "logistic": "Sigmoid"}
 PLAIN_OPS: dict[str, tuple[str, dict[str, int]]] = {
     "add": ("Add", {}),
+    "mul": ("Mul", {}),
     "concat": ("Concat", {"axis": 1}),
     "mean": ("GlobalAveragePool", {}),
     "lrn": ("LRN", {"size": 5}),

@@ -152,12 +152,17 @@ kiln_status kiln_host_wait(kiln_session *session, int *out_overflow_step) {
     return NULL;
 }
 
-kiln_status kiln_host_write_input(kiln_session *session, int port, const void *values) {
+void *kiln_host_port_memory(kiln_session *session, bool is_output, int port) {
     const kiln_plan *plan = session->program->plan;
-    const kiln_view *view = kiln_plan_view(plan, plan->graph->inputs.items[port].tensor);
-    size_t bytes = kiln_shape_elements(&view->shape) * kiln_dtype_size(view->dtype);
+    const kiln_port *ports = is_output ? plan->graph->outputs.items : plan->graph->inputs.items;
+    const kiln_view *view = kiln_plan_view(plan, ports[port].tensor);
+    return ((kiln_host_session *)session)->own_buffers[view->buffer->id];
+}
+
+kiln_status kiln_host_write_input(kiln_session *session, int port, const void *values) {
+    size_t bytes = kiln_tensor_bytes(session->program->plan->graph->inputs.items[port].tensor);
     if (bytes)
-        memcpy(kiln_host_address((kiln_host_session *)session, view), values, bytes);
+        memmove(kiln_host_port_memory(session, false, port), values, bytes);
     return NULL;
 }
 

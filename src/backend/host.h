@@ -62,6 +62,7 @@ kiln_status kiln_host_count_devices(int *out_count);
 void kiln_host_close(kiln_device *base);
 kiln_status kiln_host_create_session(const kiln_program *program, kiln_session **out_session);
 void kiln_host_destroy_session(kiln_session *base);
+void *kiln_host_port_memory(kiln_session *session, bool is_output, int port);
 kiln_status kiln_host_submit(kiln_session *base, const kiln_bindings *bindings);
 kiln_status kiln_host_wait(kiln_session *session, int *out_overflow_step);
 kiln_status kiln_host_write_input(kiln_session *session, int port, const void *values);
@@ -77,6 +78,7 @@ kiln_status kiln_host_read_tensor(kiln_session *session, const kiln_tensor *tens
     .create_session = kiln_host_create_session, .destroy_session = kiln_host_destroy_session, \
     .submit = kiln_host_submit, .wait = kiln_host_wait, .write_input = kiln_host_write_input, \
     .time_runs = kiln_host_time_runs, .time_steps = kiln_host_time_steps,                     \
-    .run_step = kiln_host_run_step, .read_tensor = kiln_host_read_tensor
+    .run_step = kiln_host_run_step, .read_tensor = kiln_host_read_tensor,                     \
+    .host_buffer = kiln_host_port_memory
 
 #endif

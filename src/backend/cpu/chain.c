@@ -144,37 +144,38 @@ static chain_job choose_bands(const kiln_cpu_program *program, kiln_cpu_stage *c
     return job;
 }
 
-/* The time that threads lose because whole bands do not divide evenly among them. */
-static double idle_cycles(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
-                          int count) {
-    int64_t bands = finest_bands(stages[count - 1]) * stages[0]->batch;
-    double excess = (double)kiln_round_up(bands, program->threads) / (double)bands - 1;
-    return count > 1 ? excess * chain_cycles(stages, count) / program->threads : 0;
+/* What is spared by keeping the input of stage `index` within the chain. */
+static double link_gain(const kiln_cpu_program *program, const chain_job *job,
+                        kiln_cpu_stage *const *stages, int index) {
+    const kiln_cpu_stage *reader = stages[index], *writer = stages[index - 1];
+    int64_t threads = program->threads, share = kiln_cpu_floats(reader, reader->in) / threads;
+    int64_t held = job->offsets[index] - job->offsets[index - 1];
+    bool would_spill = share > program->machine.l2_floats / 4 && share > 2 * held;
+    double gain = would_spill ? share * SPILLED_FLOAT_CYCLES : 0;
+    if (threads == 1)
+        return gain;
+    /* The rows at the edge of a thread's share are computed twice, instead of being shared. */
+    int64_t overlap = kiln_max(0, rows_read(reader, 1) - reader->window.stride[0]);
+    double repeated = (double)(overlap + writer->band_rows - 1) * (threads - 1) / threads;
+    return gain + WAITING_CYCLES + overlap * row_floats(writer) * SHARED_FLOAT_CYCLES -
+           repeated / reader->in.height / reader->batch * chain_cycles(stages, index);
 }
 
-bool kiln_cpu_chain_pays(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
-                         int count) {
-    const kiln_cpu_stage *last = stages[count - 1], *before = stages[count - 2];
+double kiln_cpu_chain_gain(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
+                           int count) {
+    const kiln_cpu_stage *last = stages[count - 1];
     int64_t cache = program->machine.l2_floats, threads = program->threads, weights = 0;
-    for (int i = 0; i < count; i++)
-        weights += stages[i]->weight_floats;
     chain_job job = choose_bands(program, stages, count);
-    if (last->must_lead || weights > cache || held_floats(&job) > 2 * cache ||
-        (int64_t)job.bands * last->batch < threads)
-        return false;
-
-    int64_t share = kiln_cpu_floats(last, last->in) / threads;
-    int64_t held = held_floats(&job) - job.offsets[count - 2];
-    double gain = share > cache / 4 && share > 2 * held ? share * SPILLED_FLOAT_CYCLES : 0;
-    if (threads > 1) {
-        /* The rows at the edge of a thread's share are computed twice, instead of being shared. */
-        int64_t overlap = kiln_max(0, rows_read(last, 1) - last->window.stride[0]);
-        double repeated = (double)(overlap + before->band_rows - 1) * (threads - 1) / threads;
-        gain += WAITING_CYCLES + overlap * row_floats(before) * SHARED_FLOAT_CYCLES;
-        gain -= repeated / last->in.height / last->batch * chain_cycles(stages, count - 1);
-        gain -= idle_cycles(program, stages, count) - idle_cycles(program, stages, count - 1);
+    /* Threads idle if whole bands do not divide evenly among them. */
+    int64_t bands = finest_bands(last) * last->batch;
+    double excess = (double)kiln_round_up(bands, threads) / (double)bands - 1;
+    double gain = -excess * chain_cycles(stages, count) / threads;
+    for (int i = 0; i < count; i++) {
+        weights += stages[i]->weight_floats;
+        gain += i > 0 ? link_gain(program, &job, stages, i) : 0;
     }
-    return gain > 0;
+    bool fits = weights <= cache && held_floats(&job) <= 2 * cache;
+    return fits && (int64_t)job.bands * last->batch >= threads ? gain : -1;
 }
 
 kiln_status kiln_cpu_add_chain(kiln_cpu_program *program, kiln_cpu_stage *const *stages,

@@ -79,50 +79,62 @@ static kiln_status add_step(kiln_cpu_program *program, kiln_cpu_step step,
     return KILN_APPEND(kiln_cpu_arena(program), program->steps, step);
 }
 
-/* Stages that wait to see whether the next node joins their chain. */
-typedef struct pending {
-    kiln_cpu_stage *stages[KILN_CPU_MAX_CHAIN];
-    int count;
-} pending;
-
-static kiln_status flush(kiln_cpu_program *program, pending *chain) {
+static kiln_status add_stages(kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count) {
     const kiln_node *nodes[KILN_CPU_MAX_CHAIN];
     const char *names[KILN_CPU_MAX_CHAIN];
-    int count = chain->count;
-    if (count == 0)
-        return NULL;
-    chain->count = 0;
     for (int i = 0; i < count; i++) {
-        nodes[i] = chain->stages[i]->node;
-        names[i] = chain->stages[i]->name;
+        nodes[i] = stages[i]->node;
+        names[i] = stages[i]->name;
     }
     kiln_cpu_step step = {.first_phase = program->phases.count};
-    KILN_TRY(count == 1 ? kiln_cpu_add_stage(program, chain->stages[0])
-                        : kiln_cpu_add_chain(program, chain->stages, count));
+    KILN_TRY(count == 1 ? kiln_cpu_add_stage(program, stages[0])
+                        : kiln_cpu_add_chain(program, stages, count));
     return add_step(program, step, nodes, names, count);
 }
 
-static bool joins(const kiln_cpu_program *program, pending chain, kiln_cpu_stage *stage) {
-    if (chain.count == 0 || chain.count == KILN_CPU_MAX_CHAIN)
-        return false;
-    const kiln_tensor *between = chain.stages[chain.count - 1]->node->outputs[0];
-    if (between != stage->node->inputs[0] || between->readers.count != 1 || between->is_output)
-        return false;
-    chain.stages[chain.count++] = stage;
-    return kiln_cpu_chain_pays(program, chain.stages, chain.count);
+/* Stages, each the only reader of the one before, that wait to be cut into chains. */
+typedef KILN_LIST(kiln_cpu_stage *) sequence;
+
+/* Makes the cuts that gain most in all, working back from the end. */
+static kiln_status flush(kiln_cpu_program *program, sequence *pending) {
+    int count = pending->count;
+    struct cut {
+        int length;  /* of the chain that starts here */
+        double gain; /* from here to the end */
+    } *best = KILN_NEW(kiln_cpu_arena(program), struct cut, count + 1);
+    if (!best)
+        return kiln_no_memory();
+    for (int i = count - 1; i >= 0; i--) {
+        best[i] = (struct cut){1, best[i + 1].gain};
+        for (int length = 2; length <= kiln_min(KILN_CPU_MAX_CHAIN, count - i); length++) {
+            double gain =
+                kiln_cpu_chain_gain(program, pending->items + i, length) + best[i + length].gain;
+            if (gain > best[i].gain)
+                best[i] = (struct cut){length, gain};
+        }
+    }
+    for (int i = 0; i < count; i += best[i].length)
+        KILN_TRY(add_stages(program, pending->items + i, best[i].length));
+    pending->count = 0;
+    return NULL;
 }
 
-static kiln_status lower_node(kiln_cpu_program *program, const kiln_node *node, pending *chain) {
+static bool continues(const sequence *pending, const kiln_cpu_stage *stage) {
+    const kiln_tensor *input = stage->node->inputs[0];
+    return pending->count > 0 && pending->items[pending->count - 1]->node == input->producer &&
+           input->readers.count == 1 && !input->is_output && !stage->must_lead;
+}
+
+static kiln_status lower_node(kiln_cpu_program *program, const kiln_node *node, sequence *pending) {
     const lowering *found = lowering_of(node);
     if (found && found->make_stage) {
         kiln_cpu_stage *stage;
         KILN_TRY(found->make_stage(program, node, &stage));
-        if (!joins(program, *chain, stage))
-            KILN_TRY(flush(program, chain));
-        chain->stages[chain->count++] = stage;
-        return NULL;
+        if (!continues(pending, stage))
+            KILN_TRY(flush(program, pending));
+        return KILN_APPEND(kiln_cpu_arena(program), *pending, stage);
     }
-    KILN_TRY(flush(program, chain));
+    KILN_TRY(flush(program, pending));
     kiln_cpu_step step = {.reference = found ? NULL : node, .first_phase = program->phases.count};
     if (found)
         KILN_TRY(found->add_phases(program, node));
@@ -133,11 +145,11 @@ static kiln_status lower_node(kiln_cpu_program *program, const kiln_node *node, 
 
 kiln_status kiln_cpu_lower(kiln_cpu_program *program) {
     const kiln_plan *plan = program->host.base.plan;
-    pending chain = {0};
+    sequence pending = {0};
     for (int i = 0; i < plan->graph->nodes.count; i++) {
         const kiln_node *node = plan->graph->nodes.items[i];
         if (!kiln_plan_is_view(plan, node))
-            KILN_TRY(lower_node(program, node, &chain));
+            KILN_TRY(lower_node(program, node, &pending));
     }
-    return flush(program, &chain);
+    return flush(program, &pending);
 }

@@ -92,10 +92,12 @@ void kiln_cpu_compute(const kiln_cpu_stage *stage, kiln_cpu_part part);
 int64_t kiln_cpu_unit_shares(const kiln_cpu_program *program, const kiln_cpu_stage *stage);
 kiln_status kiln_cpu_add_stage(kiln_cpu_program *program, const kiln_cpu_stage *stage);
 
-#define KILN_CPU_MAX_CHAIN 4
+#define KILN_CPU_MAX_CHAIN 5
 
-/* Whether stages, each the only reader of the one before, are better run as a chain. */
-bool kiln_cpu_chain_pays(const kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count);
+/* The cycles that each thread saves, or loses, if two or more stages run as a chain. Each must be
+ * the only reader of the one before. */
+double kiln_cpu_chain_gain(const kiln_cpu_program *program, kiln_cpu_stage *const *stages,
+                           int count);
 kiln_status kiln_cpu_add_chain(kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count);
 
 /* conv.c and spatial.c */
