@@ -1,4 +1,4 @@
-/* One element of a dense array whose type is known only at run time. */
+/* One element of a dense array whose type is known only at run time, and arithmetic on indices. */
 #ifndef KILN_GRAPH_ELEMENT_H
 #define KILN_GRAPH_ELEMENT_H
 
@@ -66,6 +66,14 @@ static inline void kiln_copy_element(size_t size, void *to, int64_t to_index, co
     else
         __builtin_memcpy((char *)to + to_index * size, (const char *)from + from_index * size,
                          size);
+}
+
+static inline int64_t kiln_floor_div(int64_t value, int64_t positive_divisor) {
+    return value / positive_divisor - (value % positive_divisor < 0);
+}
+
+static inline int64_t kiln_clamp_index(int64_t index, int64_t size) {
+    return kiln_min(kiln_max(index, 0), size - 1);
 }
 
 #endif

@@ -48,5 +48,7 @@ typedef struct kiln_resize_taps {
 } kiln_resize_taps;
 
 kiln_resize_taps kiln_resize_taps_of(const kiln_node *node, int axis, int64_t index);
+/* What a linear or cubic resize gives a cell this far from the coordinate. */
+double kiln_resize_weight(const kiln_resize_attrs *resize, double distance);
 
 #endif

@@ -21,6 +21,7 @@ typedef struct kiln_import_job {
  * then seeds and links the graph. */
 kiln_status kiln_import_darknet(const kiln_import_job *job);
 kiln_status kiln_import_caffe(const kiln_import_job *job);
+kiln_status kiln_import_onnx(const kiln_import_job *job);
 
 /* The shape that the options give for an input, or NULL. */
 const kiln_shape *kiln_chosen_shape(const kiln_import_options *options, const char *input_name);

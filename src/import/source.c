@@ -372,7 +372,7 @@ static kiln_status run_importer(const kiln_import_job *job) {
         return kiln_import_darknet(job);
     if (job->source->format == KILN_FORMAT_CAFFE)
         return kiln_import_caffe(job);
-    return kiln_fail(KILN_UNSUPPORTED, "%s: this format is not supported", job->model.name);
+    return kiln_import_onnx(job);
 }
 
 /* The configuration's batch and size hold where the caller chooses none. */

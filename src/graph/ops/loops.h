@@ -53,14 +53,6 @@ static inline int64_t kiln_cursor_offset(const kiln_cursor *cursor, const kiln_s
     return offset;
 }
 
-static inline int64_t kiln_floor_div(int64_t value, int64_t positive_divisor) {
-    return value / positive_divisor - (value % positive_divisor < 0);
-}
-
-static inline int64_t kiln_clamp_index(int64_t index, int64_t size) {
-    return kiln_min(kiln_max(index, 0), size - 1);
-}
-
 /* Applies an activation, taking PReLU's slope from slopes[channel]. */
 static inline double kiln_activate_channel(kiln_activation activation, const float *slopes,
                                            int64_t channel, double x) {

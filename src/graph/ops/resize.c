@@ -33,11 +33,13 @@ static int64_t resize_flops(const kiln_node *node) {
     return count > 1 ? kiln_flops_each(node->outputs[0], 2 * count * count) : 0;
 }
 
-/* Keys's kernel. */
-static double cubic_weight(double a, double distance) {
-    if (distance <= 1)
+double kiln_resize_weight(const kiln_resize_attrs *resize, double distance) {
+    double a = resize->cubic_a;
+    if (resize->kind == KILN_RESIZE_LINEAR)
+        return fmax(1 - distance, 0);
+    if (distance <= 1) /* Keys's kernel */
         return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-    return a * (((distance - 5) * distance + 8) * distance - 4);
+    return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
 }
 
 kiln_resize_taps kiln_resize_taps_of(const kiln_node *node, int axis, int64_t index) {
@@ -51,10 +53,8 @@ kiln_resize_taps kiln_resize_taps_of(const kiln_node *node, int axis, int64_t in
         int offset = resize->kind == KILN_RESIZE_CUBIC ? i - 1 : i;
         double distance = fabs(offset - fraction);
         result.cell[i] = kiln_clamp_index(whole + offset, node->inputs[0]->shape.dims[2 + axis]);
-        if (resize->kind == KILN_RESIZE_LINEAR)
-            result.weight[i] = 1 - distance;
-        else if (resize->kind == KILN_RESIZE_CUBIC)
-            result.weight[i] = cubic_weight(resize->cubic_a, distance);
+        if (resize->kind != KILN_RESIZE_FLOOR)
+            result.weight[i] = kiln_resize_weight(resize, distance);
     }
     return result;
 }

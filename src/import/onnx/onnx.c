@@ -1,0 +1,169 @@
+/* Imports an ONNX model: each node is a layer, converted by its row in the table of operators. */
+#include "import/onnx/onnx.h"
+
+#include "import/protobuf.h"
+
+#include <string.h>
+
+enum {
+    FIRST_OPSET = 7,
+    LAST_OPSET = 23,
+};
+
+static kiln_status find_opset(const Kiln__Onnx__Model *model, int *out_opset) {
+    for (size_t i = 0; i < model->n_opset; i++) {
+        int64_t version = model->opset[i]->version;
+        if (!kiln_onnx_is_standard_domain(model->opset[i]->domain))
+            continue;
+        if (version < FIRST_OPSET || version > LAST_OPSET)
+            return kiln_fail(KILN_UNSUPPORTED,
+                             "uses opset %" PRId64 ", and opsets %d to %d are supported; export "
+                             "it for one of those, or use onnx.version_converter",
+                             version, FIRST_OPSET, LAST_OPSET);
+        *out_opset = (int)version;
+        return NULL;
+    }
+    return kiln_fail(KILN_BAD_INPUT, "is truncated or damaged: it names no opset of ONNX");
+}
+
+/* An initializer's values count as parameters of the first layer that reads them. */
+static kiln_tensor *find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null) {
+    kiln_builder *b = onnx->b;
+    kiln_tensor *tensor = kiln_map_get(&b->graph->tensors_by_name, name);
+    if (tensor || b->status)
+        return tensor ? tensor : kiln_onnx_failed(b);
+    const Kiln__Onnx__Tensor *stored = kiln_map_get(&onnx->initializers, name);
+    if (!stored)
+        return kiln_builder_fail(b, "'%s' is no input, initializer or earlier node's output", name);
+    tensor = kiln_onnx_load_tensor(onnx, stored);
+    b->status = kiln_annotate(b->status, "initializer '%s'", name);
+    kiln_name_tensor(b, name, tensor);
+    if (reader_or_null)
+        reader_or_null->parameters += kiln_shape_elements(&tensor->shape);
+    return tensor;
+}
+
+static void find_inputs(kiln_onnx_node *node, kiln_layer *layer) {
+    const kiln_onnx_operator *op = node->op;
+    bool is_variadic = op->max_inputs == KILN_ONNX_ANY_INPUTS;
+    if (node->input_count < op->required_inputs ||
+        (!is_variadic && node->input_count > op->max_inputs))
+        kiln_builder_fail(node->b, "it cannot take %d inputs", node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        if (*node->stored->input[i])
+            node->inputs[i] = find_value(node->onnx, node->stored->input[i], layer);
+        else if (is_variadic || i < op->required_inputs)
+            kiln_builder_fail(node->b, "its input %d is missing", i + 1);
+    }
+}
+
+static void name_outputs(kiln_onnx_node *node) {
+    kiln_builder *b = node->b;
+    for (int i = 0; i < node->output_count && !b->status; i++) {
+        const char *name = node->stored->output[i];
+        if (!*name)
+            continue;
+        if (!node->outputs[i])
+            kiln_onnx_refuse(b, "its output %d, '%s', is not supported", i + 1, name);
+        else if (kiln_map_get(&b->graph->tensors_by_name, name) ||
+                 kiln_map_get(&node->onnx->initializers, name))
+            kiln_builder_fail(b, "its output '%s' is defined twice", name);
+        else
+            kiln_name_tensor(b, name, node->outputs[i]);
+    }
+}
+
+/* Moves the tensors that are there to the list's start, and returns their count. */
+static int compact(kiln_tensor **tensors, int count) {
+    int kept = 0;
+    for (int i = 0; i < count; i++)
+        if (tensors[i])
+            tensors[kept++] = tensors[i];
+    return kept;
+}
+
+static kiln_status convert_node(kiln_onnx *onnx, const Kiln__Onnx__Operation *stored) {
+    kiln_builder *b = onnx->b;
+    kiln_onnx_node node = {onnx,
+                           b,
+                           stored,
+                           kiln_onnx_find_operator(stored),
+                           .input_count = (int)stored->n_input,
+                           .output_count = (int)stored->n_output};
+    if (node.output_count == 0)
+        return kiln_fail(KILN_BAD_INPUT, "it has no output");
+    node.inputs = KILN_NEW(onnx->job->scratch, kiln_tensor *,
+                           kiln_max(node.input_count, node.op->max_inputs));
+    node.outputs = KILN_NEW(onnx->job->scratch, kiln_tensor *, node.output_count);
+    if (!node.inputs || !node.outputs)
+        return kiln_no_memory();
+
+    bool is_layer = node.op->max_inputs != 0; /* a Constant is data, like an initializer */
+    find_inputs(&node, is_layer ? kiln_begin_layer(b, kiln_onnx_node_name(stored), stored->op_type)
+                                : NULL);
+    if (!b->status)
+        node.outputs[0] = node.op->convert(&node);
+    name_outputs(&node);
+    if (is_layer)
+        kiln_end_layer(b, node.inputs, compact(node.inputs, node.input_count), node.outputs,
+                       compact(node.outputs, node.output_count));
+    return kiln_builder_take_status(b);
+}
+
+static kiln_status add_outputs(kiln_onnx *onnx) {
+    kiln_map seen = {0};
+    for (size_t i = 0; i < onnx->graph->n_output; i++) {
+        const char *name = onnx->graph->output[i]->name;
+        if (kiln_map_get(&seen, name))
+            continue;
+        kiln_tensor *tensor = find_value(onnx, name, NULL);
+        if (kiln_shape_elements(&tensor->shape) == 0)
+            kiln_onnx_refuse(onnx->b, "it has no elements");
+        kiln_add_output(onnx->b, name, tensor);
+        KILN_TRY(kiln_annotate(kiln_builder_take_status(onnx->b), "output '%s'", name));
+        KILN_TRY(kiln_map_put(onnx->job->scratch, &seen, name, tensor));
+    }
+    return NULL;
+}
+
+static kiln_status check_graph(const Kiln__Onnx__Graph *graph) {
+    if (!graph || !graph->n_output)
+        return kiln_fail(KILN_BAD_INPUT, "is not an ONNX model: it has no graph with an output");
+    if (graph->n_node > KILN_MAX_LAYERS || graph->n_input + graph->n_output > KILN_MAX_LAYERS)
+        return kiln_fail(KILN_UNSUPPORTED, "is past the limit of %d nodes, or inputs and outputs",
+                         KILN_MAX_LAYERS);
+    if (graph->n_sparse_initializer)
+        return kiln_fail(KILN_UNSUPPORTED, "has sparse initializers, which are not supported");
+    return NULL;
+}
+
+static kiln_status convert_model(const kiln_import_job *job, const Kiln__Onnx__Model *model) {
+    const Kiln__Onnx__Graph *graph = model->graph;
+    kiln_onnx onnx = {job, job->builder, graph};
+    KILN_TRY(check_graph(graph));
+    KILN_TRY(find_opset(model, &onnx.opset));
+    KILN_TRY(kiln_onnx_check_support(graph, job->scratch));
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        KILN_TRY(kiln_map_put(job->scratch, &onnx.initializers, graph->initializer[i]->name,
+                              graph->initializer[i]));
+    kiln_onnx_add_inputs(&onnx);
+    KILN_TRY(kiln_builder_take_status(onnx.b));
+    for (size_t i = 0; i < graph->n_node; i++)
+        KILN_TRY(kiln_annotate(convert_node(&onnx, graph->node[i]), "node '%s' (%s)",
+                               kiln_onnx_node_name(graph->node[i]), graph->node[i]->op_type));
+    for (size_t i = 0; i < model->n_metadata; i++)
+        if (strcmp(model->metadata[i]->key, "names") == 0)
+            KILN_TRY(
+                kiln_onnx_read_class_names(model->metadata[i]->value, job->scratch, onnx.b->graph));
+    return add_outputs(&onnx);
+}
+
+kiln_status kiln_import_onnx(const kiln_import_job *job) {
+    ProtobufCMessage *message;
+    kiln_status status = kiln_protobuf_unpack(&kiln__onnx__model__descriptor, job->model.bytes,
+                                              "an ONNX model", &message);
+    if (!status)
+        status = convert_model(job, (const Kiln__Onnx__Model *)message);
+    kiln_protobuf_free(message);
+    return kiln_annotate(status, "%s", job->model.name);
+}

@@ -1,0 +1,137 @@
+/* What the parts of the ONNX importer share. Failures are kept by the builder, and the functions
+ * that return a tensor then give its placeholder. */
+#ifndef KILN_IMPORT_ONNX_ONNX_H
+#define KILN_IMPORT_ONNX_ONNX_H
+
+#include "graph/element.h"
+#include "import/compose.h"
+#include "import/format.h"
+
+#include <inttypes.h>
+#include <onnx_model.pb-c.h>
+
+typedef struct kiln_onnx {
+    const kiln_import_job *job;
+    kiln_builder *b;
+    const Kiln__Onnx__Graph *graph;
+    int opset;
+    kiln_map initializers;    /* Kiln__Onnx__Tensor by name; each is loaded by its first reader */
+    int64_t generated_values; /* see kiln_onnx_generate */
+} kiln_onnx;
+
+/* Records a KILN_UNSUPPORTED failure. */
+kiln_tensor *kiln_onnx_refuse(kiln_builder *b, const char *format, ...) KILN_PRINTF(2);
+/* For a function that finds that the builder has already failed. */
+kiln_tensor *kiln_onnx_failed(kiln_builder *b);
+
+/* ---- Tensors ---- */
+
+/* The type that holds an ONNX element type. Float16 and double are held as float32. */
+kiln_dtype kiln_onnx_dtype(kiln_builder *b, int64_t element_type);
+kiln_tensor *kiln_onnx_load_tensor(kiln_onnx *onnx, const Kiln__Onnx__Tensor *stored);
+kiln_tensor *kiln_onnx_scalar(kiln_builder *b, kiln_dtype dtype, double value);
+/* A zeroed constant whose size the file only states. All of them together are limited. Returns its
+ * values for the caller to fill, or NULL after a failure. */
+void *kiln_onnx_generate(kiln_onnx *onnx, kiln_dtype dtype, kiln_shape shape,
+                         kiln_tensor **out_tensor);
+
+/* Adds the inputs that have no initializer, with their symbolic dimensions fixed. */
+void kiln_onnx_add_inputs(kiln_onnx *onnx);
+
+/* Reads a Python or JSON list, or a dictionary by class number. Other text gives no names. */
+kiln_status kiln_onnx_read_class_names(const char *text, kiln_arena *scratch, kiln_graph *graph);
+
+/* ---- Operators ---- */
+
+typedef struct kiln_onnx_operator kiln_onnx_operator;
+
+/* A node that is being converted. */
+typedef struct kiln_onnx_node {
+    kiln_onnx *onnx;
+    kiln_builder *b;
+    const Kiln__Onnx__Operation *stored;
+    const kiln_onnx_operator *op;
+    /* Absent inputs are NULL, and can be looked for up to the operator's `max_inputs`. */
+    kiln_tensor **inputs, **outputs;
+    int input_count, output_count;
+} kiln_onnx_node;
+
+#define KILN_ONNX_ANY_INPUTS (-1)
+
+struct kiln_onnx_operator {
+    const char *name; /* NULL ends a family */
+    /* Returns the first output, and puts any others in node->outputs. */
+    kiln_tensor *(*convert)(kiln_onnx_node *node);
+    int required_inputs, max_inputs;
+    /* All that `convert` honours, with spaces between; "mode=a|b" also limits the values. */
+    const char *attributes;
+    /* Tells apart the operators of one function. With "kernel_shape", its greatest length. */
+    int variant;
+};
+
+extern const kiln_onnx_operator kiln_onnx_constants[], kiln_onnx_elementwise[],
+    kiln_onnx_indexing[], kiln_onnx_products[], kiln_onnx_reshaping[], kiln_onnx_resizing[],
+    kiln_onnx_statistics[], kiln_onnx_windowed[];
+
+bool kiln_onnx_is_standard_domain(const char *domain);
+/* NULL if it is not supported. */
+const kiln_onnx_operator *kiln_onnx_find_operator(const Kiln__Onnx__Operation *node);
+/* Fails with a list of every operator and attribute that is not supported. */
+kiln_status kiln_onnx_check_support(const Kiln__Onnx__Graph *graph, kiln_arena *scratch);
+/* Its own name, else its first output's. */
+const char *kiln_onnx_node_name(const Kiln__Onnx__Operation *node);
+
+/* ---- A node's attributes and settings ---- */
+
+typedef enum kiln_onnx_attribute_type {
+    KILN_ONNX_FLOAT = 1,
+    KILN_ONNX_INT,
+    KILN_ONNX_STRING,
+    KILN_ONNX_TENSOR,
+    KILN_ONNX_FLOATS = 6,
+    KILN_ONNX_INTS,
+} kiln_onnx_attribute_type;
+
+/* NULL if absent. One of another type is a failure. */
+const Kiln__Onnx__Attribute *kiln_onnx_attribute(kiln_onnx_node *node, const char *name,
+                                                 kiln_onnx_attribute_type type);
+int64_t kiln_onnx_int(kiln_onnx_node *node, const char *name, int64_t fallback);
+float kiln_onnx_float(kiln_onnx_node *node, const char *name, float fallback);
+bool kiln_onnx_string_is(kiln_onnx_node *node, const char *name, const char *value);
+
+/* Empty after a failure. */
+typedef struct kiln_onnx_list {
+    const int64_t *ints; /* one of these two, by the function that read it */
+    const float *floats;
+    int count;
+    bool is_given;
+} kiln_onnx_list;
+
+#define KILN_ONNX_NO_SLOT (-1)
+
+/* Later opsets moved many settings from attributes to inputs. These read the attribute `name`, else
+ * the input in `slot`, which must not depend on the data. */
+kiln_onnx_list kiln_onnx_ints(kiln_onnx_node *node, const char *name, int slot);
+kiln_onnx_list kiln_onnx_floats(kiln_onnx_node *node, const char *name, int slot);
+/* An input that must be a constant; NULL if it is absent, and after a failure. */
+const kiln_tensor *kiln_onnx_constant_input(kiln_onnx_node *node, int slot);
+/* Whether a tensor is a constant with one element, and its value if so. */
+bool kiln_onnx_is_number(const kiln_tensor *tensor, double *out_value);
+
+/* An axis that may count from the end, as 0 to rank - 1. Gives 0 after a failure. */
+int kiln_onnx_axis(kiln_builder *b, int64_t axis, int rank);
+/* Bit i stands for axis i. */
+unsigned kiln_onnx_axes(kiln_builder *b, kiln_onnx_list axes, int rank);
+/* Checks the rank only. */
+kiln_shape kiln_onnx_shape(kiln_builder *b, kiln_onnx_list dims);
+/* Whether the file names this output. */
+bool kiln_onnx_wants_output(const kiln_onnx_node *node, int index);
+
+/* ---- Formulas that several families use ---- */
+
+/* Removes axes of size 1. */
+kiln_tensor *kiln_onnx_drop_axes(kiln_builder *b, kiln_tensor *x, unsigned axes);
+/* Repeats x, whose dimensions of 1 broadcast, to fill a shape of no lower rank. */
+kiln_tensor *kiln_onnx_fill(kiln_builder *b, kiln_tensor *x, kiln_shape shape);
+
+#endif

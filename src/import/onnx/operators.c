@@ -1,0 +1,106 @@
+/* Finds operators in the table, and lists what a model needs beyond it. */
+#include "base/text.h"
+#include "import/onnx/onnx.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const kiln_onnx_operator *const families[] = {
+    kiln_onnx_windowed, kiln_onnx_elementwise, kiln_onnx_constants,  kiln_onnx_reshaping,
+    kiln_onnx_indexing, kiln_onnx_products,    kiln_onnx_statistics, kiln_onnx_resizing,
+};
+
+bool kiln_onnx_is_standard_domain(const char *domain) {
+    return !*domain || strcmp(domain, "ai.onnx") == 0;
+}
+
+const char *kiln_onnx_node_name(const Kiln__Onnx__Operation *node) {
+    return *node->name || !node->n_output ? node->name : node->output[0];
+}
+
+const kiln_onnx_operator *kiln_onnx_find_operator(const Kiln__Onnx__Operation *node) {
+    for (size_t i = 0; kiln_onnx_is_standard_domain(node->domain) && i < KILN_COUNT_OF(families);
+         i++)
+        for (const kiln_onnx_operator *op = families[i]; op->name; op++)
+            if (strcmp(op->name, node->op_type) == 0)
+                return op;
+    return NULL;
+}
+
+/* Looks for `word` among items that `separator` parts, up to the end of the list or of the outer
+ * item. Returns what follows the word, or NULL. */
+static const char *find_word(const char *list, const char *separator, const char *word) {
+    for (const char *item = list; item; item++) {
+        size_t length = strcspn(item, " =|");
+        if (length > 0 && strlen(word) == length && strncmp(item, word, length) == 0)
+            return item + length;
+        item += *separator == ' ' ? strcspn(item, " ") : length;
+        if (*item != *separator)
+            break;
+    }
+    return NULL;
+}
+
+typedef struct report {
+    kiln_arena *scratch;
+    kiln_map listed;
+    kiln_text lines;
+} report;
+
+/* Each thing is listed once, with the first node that needs it. */
+static kiln_status list_missing(report *r, const Kiln__Onnx__Operation *node, char *what) {
+    if (!what)
+        return kiln_no_memory();
+    if (kiln_map_get(&r->listed, what))
+        return NULL;
+    kiln_text_printf(&r->lines, "%s%s (node '%s')", r->listed.count ? "; " : "", what,
+                     kiln_onnx_node_name(node));
+    return kiln_map_put(r->scratch, &r->listed, what, what);
+}
+
+static kiln_status check_attribute(report *r, const Kiln__Onnx__Operation *node,
+                                   const kiln_onnx_operator *op,
+                                   const Kiln__Onnx__Attribute *attribute) {
+    const char *values = find_word(op->attributes, " ", attribute->name);
+    if (!values)
+        return list_missing(
+            r, node,
+            kiln_arena_printf(r->scratch, "%s with attribute %s", op->name, attribute->name));
+    char number[24];
+    snprintf(number, sizeof number, "%" PRId64, attribute->i);
+    const char *value = attribute->type == KILN_ONNX_INT ? number : attribute->s;
+    if (*values != '=' || find_word(values + 1, "|", value))
+        return NULL;
+    return list_missing(
+        r, node, kiln_arena_printf(r->scratch, "%s with %s=%s", op->name, attribute->name, value));
+}
+
+static kiln_status check_node(report *r, const Kiln__Onnx__Operation *node) {
+    const kiln_onnx_operator *op = kiln_onnx_find_operator(node);
+    if (!op)
+        return list_missing(r, node,
+                            kiln_arena_printf(r->scratch, "%s%s%s", node->domain,
+                                              *node->domain ? "." : "", node->op_type));
+    for (size_t i = 0; i < node->n_attribute; i++) {
+        const Kiln__Onnx__Attribute *attribute = node->attribute[i];
+        KILN_TRY(check_attribute(r, node, op, attribute));
+        if (strcmp(attribute->name, "kernel_shape") == 0 && attribute->n_ints > (size_t)op->variant)
+            KILN_TRY(list_missing(r, node,
+                                  kiln_arena_printf(r->scratch, "%s over %zu dimensions", op->name,
+                                                    attribute->n_ints)));
+    }
+    return NULL;
+}
+
+kiln_status kiln_onnx_check_support(const Kiln__Onnx__Graph *graph, kiln_arena *scratch) {
+    report r = {scratch};
+    kiln_status status = NULL;
+    for (size_t i = 0; i < graph->n_node && !status; i++)
+        status = check_node(&r, graph->node[i]);
+    if (!status && r.lines.failed)
+        status = kiln_no_memory();
+    else if (!status && r.lines.length)
+        status = kiln_fail(KILN_UNSUPPORTED, "needs what is not supported: %s", r.lines.data);
+    kiln_text_free(&r.lines);
+    return status;
+}

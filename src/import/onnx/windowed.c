@@ -1,0 +1,236 @@
+/* Convolutions and pools. One spatial dimension is two with a height of 1, and a pool over three is
+ * two pools. */
+#include "import/onnx/onnx.h"
+
+enum {
+    MAX_AXES = 3,
+    MAX_SETTING = 1 << 24,
+};
+
+/* A window along one spatial axis. */
+typedef struct axis_window {
+    int64_t input, size, stride, dilation, before, after, overhang;
+} axis_window;
+
+static const axis_window no_window = {.input = 1, .size = 1, .stride = 1, .dilation = 1};
+
+static int64_t extent_of(const axis_window *w) {
+    return w->dilation * (w->size - 1) + 1;
+}
+
+/* Item `index` of an attribute that must have `count`, none below `least`. */
+static int64_t setting(kiln_onnx_node *n, const char *name, int index, int count, int least,
+                       int64_t fallback) {
+    kiln_onnx_list list = kiln_onnx_ints(n, name, KILN_ONNX_NO_SLOT);
+    if (list.count && list.count != count)
+        kiln_builder_fail(n->b, "%s has %d items where %d are needed", name, list.count, count);
+    int64_t value = list.count == count ? list.ints[index] : fallback;
+    if (value < least || value > MAX_SETTING)
+        kiln_builder_fail(n->b, "%s is missing or out of range", name);
+    return n->b->status ? 1 : value;
+}
+
+static bool pads_to_same(kiln_onnx_node *n) {
+    return kiln_onnx_string_is(n, "auto_pad", "SAME_UPPER") ||
+           kiln_onnx_string_is(n, "auto_pad", "SAME_LOWER");
+}
+
+static bool pads_itself(kiln_onnx_node *n) {
+    return pads_to_same(n) || kiln_onnx_string_is(n, "auto_pad", "VALID");
+}
+
+/* An odd cell goes first, unless the mode is SAME_UPPER. What is missing is added at the end. */
+static void share_padding(kiln_onnx_node *n, axis_window *w, int64_t total) {
+    w->before = (kiln_max(total, 0) + !kiln_onnx_string_is(n, "auto_pad", "SAME_UPPER")) / 2;
+    w->after = total - w->before;
+}
+
+/* A last window that would start in the padding is left out. */
+static void round_size_up(axis_window *w) {
+    int64_t room = w->input + w->before + w->after;
+    int64_t last = kiln_ceil_div(kiln_max(room - extent_of(w), -w->stride + 1), w->stride);
+    last -= last * w->stride >= w->input + w->before;
+    int64_t missing = last * w->stride + extent_of(w) - room;
+    if (room - extent_of(w) > -w->stride)
+        w->overhang = kiln_max(missing, 0);
+    if (missing <= -w->stride)
+        w->after = kiln_max(w->after + missing, 0);
+}
+
+static axis_window read_axis(kiln_onnx_node *n, int axis, int count,
+                             const kiln_tensor *weights_or_null) {
+    axis_window w = {.input = n->inputs[0]->shape.dims[2 + axis]};
+    w.size = setting(n, "kernel_shape", axis, count, 1,
+                     weights_or_null ? weights_or_null->shape.dims[2 + axis] : 0);
+    w.stride = setting(n, "strides", axis, count, 1, 1);
+    w.dilation = setting(n, "dilations", axis, count, 1, 1);
+    w.before = setting(n, "pads", axis, 2 * count, 0, 0);
+    w.after = setting(n, "pads", count + axis, 2 * count, 0, 0);
+    if (pads_itself(n) && (w.before || w.after))
+        kiln_builder_fail(n->b, "it has both pads and auto_pad");
+    return w;
+}
+
+static void pad_sliding(kiln_onnx_node *n, axis_window *w) {
+    if (pads_to_same(n)) {
+        int64_t reach = (kiln_ceil_div(w->input, w->stride) - 1) * w->stride + extent_of(w);
+        share_padding(n, w, kiln_max(reach - w->input, 0));
+    } else if (!pads_itself(n) && kiln_onnx_int(n, "ceil_mode", 0)) {
+        round_size_up(w);
+    }
+}
+
+static void pad_transposed(kiln_onnx_node *n, axis_window *w, int axis, int count) {
+    int64_t extra = setting(n, "output_padding", axis, count, 0, 0);
+    int64_t full = (w->input - 1) * w->stride + extent_of(w) + extra;
+    kiln_onnx_list sizes = kiln_onnx_ints(n, "output_shape", KILN_ONNX_NO_SLOT);
+    int leading = sizes.count == count + 2 ? 2 : 0; /* some exporters write N and C too */
+    if (sizes.count)
+        share_padding(n, w,
+                      full - setting(n, "output_shape", leading + axis, leading + count, 1, 1));
+    else if (pads_to_same(n))
+        share_padding(n, w, full - w->input * w->stride);
+    w->after -= extra;
+}
+
+/* Out of range it saturates, and the operator's rule refuses it. */
+static int narrow(int64_t value) {
+    return (int)kiln_min(kiln_max(value, INT32_MIN), INT32_MAX);
+}
+
+static kiln_window join(axis_window h, axis_window w) {
+    return (kiln_window){{narrow(h.size), narrow(w.size)},
+                         {narrow(h.stride), narrow(w.stride)},
+                         {narrow(h.dilation), narrow(w.dilation)},
+                         {narrow(h.before), narrow(w.before)},
+                         {narrow(h.after), narrow(w.after)}};
+}
+
+/* The count of spatial axes, or 0 after a failure. */
+static int spatial_count(kiln_onnx_node *n) {
+    const kiln_shape *x = &n->inputs[0]->shape;
+    if (x->rank < 3)
+        kiln_builder_fail(n->b, "shape %s has no spatial dimension", kiln_shape_name(x).text);
+    else if (x->rank - 2 > n->op->variant)
+        kiln_onnx_refuse(n->b, "%d spatial dimensions are not supported", x->rank - 2);
+    return n->b->status ? 0 : x->rank - 2;
+}
+
+static kiln_tensor *with_height(kiln_builder *b, kiln_tensor *x) {
+    const int64_t *dims = x->shape.dims;
+    return x->shape.rank == 3 ? kiln_emit_reshape(b, x, KILN_SHAPE(dims[0], dims[1], 1, dims[2]))
+                              : x;
+}
+
+static kiln_tensor *convolve(kiln_onnx_node *n, kiln_op op) {
+    kiln_builder *b = n->b;
+    int count = spatial_count(n);
+    if (!kiln_onnx_constant_input(n, 1) || n->inputs[1]->shape.rank != count + 2)
+        return kiln_builder_fail(b, "weights of shape %s do not fit an input of shape %s",
+                                 kiln_shape_name(&n->inputs[1]->shape).text,
+                                 kiln_shape_name(&n->inputs[0]->shape).text);
+    axis_window axes[2] = {no_window, no_window};
+    for (int axis = 0; axis < count; axis++) {
+        axis_window *w = &axes[2 - count + axis];
+        *w = read_axis(n, axis, count, n->inputs[1]);
+        if (op == KILN_OP_CONV)
+            pad_sliding(n, w);
+        else
+            pad_transposed(n, w, axis, count);
+    }
+    kiln_attrs attrs = {.conv = {join(axes[0], axes[1]), narrow(kiln_onnx_int(n, "group", 1))}};
+    kiln_tensor *inputs[3] = {[KILN_CONV_BIAS] = n->inputs[2]};
+    inputs[KILN_CONV_X] = with_height(b, n->inputs[0]);
+    inputs[KILN_CONV_WEIGHTS] = with_height(b, n->inputs[1]);
+    return kiln_onnx_drop_axes(b, kiln_emit(b, op, &attrs, inputs, 3), count == 1 ? 1U << 2 : 0);
+}
+
+static kiln_tensor *conv(kiln_onnx_node *n) {
+    return convolve(n, KILN_OP_CONV);
+}
+
+static kiln_tensor *conv_transpose(kiln_onnx_node *n) {
+    return convolve(n, KILN_OP_DECONV);
+}
+
+static kiln_pool_attrs pool_over(int kind, axis_window h, axis_window w) {
+    return (kiln_pool_attrs){kind, join(h, w), {narrow(h.overhang), narrow(w.overhang)}};
+}
+
+/* Each slice of the depth is pooled, and then the depth. */
+static kiln_tensor *pool_volume(kiln_builder *b, kiln_tensor *x, int kind,
+                                const axis_window *axes) {
+    const int64_t *in = x->shape.dims;
+    x = kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1] * in[2], in[3], in[4]));
+    x = kiln_emit_pool(b, x, pool_over(kind, axes[1], axes[2]));
+    int64_t height = x->shape.dims[2], width = x->shape.dims[3];
+    x = kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1], in[2], height * width));
+    x = kiln_emit_pool(b, x, pool_over(kind, axes[0], no_window));
+    return kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1], x->shape.dims[2], height, width));
+}
+
+static kiln_tensor *with_number(kiln_builder *b, kiln_tensor *x, kiln_binary_kind kind,
+                                int64_t number) {
+    return kiln_emit_binary(b, kind, x, kiln_onnx_scalar(b, x->dtype, (double)number));
+}
+
+/* The places of the maxima in the whole of x; with storage_order, planes count column by column. */
+static kiln_tensor *maximum_places(kiln_onnx_node *n, kiln_tensor *x, kiln_pool_attrs pool) {
+    kiln_builder *b = n->b;
+    const int64_t *in = x->shape.dims;
+    kiln_tensor *places = kiln_emit(b, KILN_OP_POOL_INDEX, &(kiln_attrs){.pool = pool}, &x, 1),
+                *starts;
+    places = kiln_emit_cast(b, places, KILN_INT64);
+    if (kiln_onnx_int(n, "storage_order", 0)) {
+        kiln_tensor *rows = with_number(b, places, KILN_BINARY_DIV, in[3]);
+        kiln_tensor *columns = with_number(b, places, KILN_BINARY_MOD, in[3]);
+        places = kiln_emit_binary(b, KILN_BINARY_ADD,
+                                  with_number(b, columns, KILN_BINARY_MUL, in[2]), rows);
+    }
+    int64_t *values =
+        kiln_onnx_generate(n->onnx, KILN_INT64, KILN_SHAPE(in[0], in[1], 1, 1), &starts);
+    for (int64_t plane = 0; values && plane < in[0] * in[1]; plane++)
+        values[plane] = plane * in[2] * in[3];
+    return kiln_emit_binary(b, KILN_BINARY_ADD, places, starts);
+}
+
+static kiln_tensor *pool(kiln_onnx_node *n, int kind) {
+    kiln_builder *b = n->b;
+    int count = spatial_count(n);
+    axis_window axes[MAX_AXES] = {no_window, no_window, no_window};
+    for (int axis = 0; axis < count; axis++) {
+        axes[MAX_AXES - count + axis] = read_axis(n, axis, count, NULL);
+        pad_sliding(n, &axes[MAX_AXES - count + axis]);
+    }
+    kiln_dtype dtype = n->inputs[0]->dtype == KILN_UINT8 ? KILN_UINT8 : KILN_FLOAT32;
+    kiln_tensor *x =
+        dtype == KILN_UINT8 ? kiln_emit_cast(b, n->inputs[0], KILN_FLOAT32) : n->inputs[0];
+    if (count == MAX_AXES)
+        return kiln_emit_cast(b, pool_volume(b, x, kind, axes), dtype);
+
+    x = with_height(b, x);
+    kiln_pool_attrs attrs = pool_over(kind, axes[1], axes[2]);
+    unsigned added = count == 1 ? 1U << 2 : 0;
+    if (kind == KILN_POOL_MAX && kiln_onnx_wants_output(n, 1))
+        n->outputs[1] = kiln_onnx_drop_axes(b, maximum_places(n, x, attrs), added);
+    return kiln_emit_cast(b, kiln_onnx_drop_axes(b, kiln_emit_pool(b, x, attrs), added), dtype);
+}
+
+static kiln_tensor *max_pool(kiln_onnx_node *n) {
+    return pool(n, KILN_POOL_MAX);
+}
+
+static kiln_tensor *average_pool(kiln_onnx_node *n) {
+    return pool(n, kiln_onnx_int(n, "count_include_pad", 0) ? KILN_POOL_MEAN_PADDED
+                                                            : KILN_POOL_MEAN_INSIDE);
+}
+
+#define WINDOW "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides "
+
+const kiln_onnx_operator kiln_onnx_windowed[] = {
+    {"Conv", conv, 2, 3, WINDOW "group", 2},
+    {"ConvTranspose", conv_transpose, 2, 3, WINDOW "group output_padding output_shape", 2},
+    {"MaxPool", max_pool, 1, 1, WINDOW "ceil_mode storage_order", MAX_AXES},
+    {"AveragePool", average_pool, 1, 1, WINDOW "ceil_mode count_include_pad", MAX_AXES},
+    {0},
+};
