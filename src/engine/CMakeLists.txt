@@ -1,3 +1,2 @@
 target_sources(kiln_core PRIVATE
   batch_axis.c build.c context.c describe.c device.c file_read.c file_write.c model.c)
-target_sources(kiln_core PRIVATE ../base/json.c ../base/npy.c ../base/utf8.c)

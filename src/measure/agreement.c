@@ -81,11 +81,9 @@ static double lowest_score(rows set, float picture) {
     return lowest;
 }
 
-static double distance_to_set(const float *row, rows own, rows other) {
-    /* Scores are at most 1, so that is the cost of a row that is plainly missing. */
-    double other_cut = lowest_score(other, row[PICTURE]);
-    double cut = fmin(other_cut, lowest_score(own, row[PICTURE]));
-    double nearest = isfinite(other_cut) ? distance(row[SCORE], cut) : 1;
+static double distance_to_set(const float *row, rows other) {
+    /* The other side may have cut it at its lowest score. Scores are at most 1. */
+    double nearest = fmin(distance(row[SCORE], lowest_score(other, row[PICTURE])), 1);
     for (int64_t i = 0; i < other.count; i++) {
         const float *candidate = other.items[i];
         if (candidate[PICTURE] != row[PICTURE] || candidate[CLASS] != row[CLASS])
@@ -106,9 +104,9 @@ double kiln_row_disagreement(kiln_values actual, kiln_values expected) {
         for (int column = 0; column < ROW_WIDTH && is_same; column++)
             is_same = distance(a.items[i][column], b.items[i][column]) == 0;
         if (!is_same && i < a.count)
-            worst = fmax(worst, distance_to_set(a.items[i], a, b));
+            worst = fmax(worst, distance_to_set(a.items[i], b));
         if (!is_same && i < b.count)
-            worst = fmax(worst, distance_to_set(b.items[i], b, a));
+            worst = fmax(worst, distance_to_set(b.items[i], a));
     }
     return worst;
 }

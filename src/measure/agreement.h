@@ -33,7 +33,8 @@ double kiln_disagreement(kiln_values actual, kiln_values expected);
 double kiln_disagreeing_share(kiln_values actual, kiln_values expected, double bound);
 
 /* For SSD's rows, which are compared as sets: the farthest that a row lies from the nearest of its
- * picture and class on the other side. A row whose score is close to the lowest may be missing. */
+ * picture and class on the other side. A row may be missing if it scores near that side's lowest.
+ */
 double kiln_row_disagreement(kiln_values actual, kiln_values expected);
 
 #endif

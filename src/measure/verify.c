@@ -7,6 +7,7 @@
 #include "measure/evaluator.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct verifier {
     kiln_verification *job;
@@ -19,15 +20,24 @@ typedef struct verifier {
     kiln_evaluator truth, shadow;
 } verifier;
 
-/* The computed tensor or input of the imported graph whose values a planned one holds, or NULL. */
-static const kiln_tensor *origin_of(const verifier *v, const kiln_tensor *tensor) {
+/* The tensor of the imported graph whose values a planned one holds. */
+typedef struct origin {
+    const kiln_tensor *tensor; /* NULL if there is none, or it is a constant */
+    int64_t sampling[2];       /* the planned one has every so many of its rows and columns */
+} origin;
+
+static origin origin_of(const verifier *v, const kiln_tensor *tensor) {
     const kiln_graph *graph = v->job->graph;
-    while (tensor->id >= graph->tensors.count && tensor->producer &&
-           tensor->producer->op == KILN_OP_COPY)
-        tensor = tensor->producer->inputs[0];
-    const kiln_tensor *origin =
-        tensor->id < graph->tensors.count ? graph->tensors.items[tensor->id] : NULL;
-    return origin && !origin->is_constant ? origin : NULL;
+    origin found = {.sampling = {1, 1}};
+    while (tensor && tensor->id >= graph->tensors.count) {
+        bool is_copy = tensor->producer && tensor->producer->op == KILN_OP_COPY;
+        for (int axis = 0; axis < 2; axis++)
+            found.sampling[axis] *= kiln_max(tensor->sampling[axis], 1);
+        tensor = is_copy ? tensor->producer->inputs[0] : tensor->stands_for;
+    }
+    if (tensor && !graph->tensors.items[tensor->id]->is_constant)
+        found.tensor = graph->tensors.items[tensor->id];
+    return found;
 }
 
 static double tensor_error(const kiln_tensor *tensor, kiln_values actual, kiln_values expected) {
@@ -52,19 +62,19 @@ static bool has_fused_jump(const kiln_step *step) {
     return false;
 }
 
-static kiln_status judge(verifier *v, const kiln_tensor *origin, const void *values, bool is_result,
+static kiln_status judge(verifier *v, const kiln_tensor *tensor, const void *values, bool is_result,
                          kiln_step_check *check) {
-    kiln_values actual = kiln_tensor_values(origin, values), truth, expected;
-    KILN_TRY(evaluate(&v->truth, origin, &truth));
-    KILN_TRY(evaluate(&v->shadow, origin, &expected));
-    double error = tensor_error(origin, actual, truth);
+    kiln_values actual = kiln_tensor_values(tensor, values), truth, expected;
+    KILN_TRY(evaluate(&v->truth, tensor, &truth));
+    KILN_TRY(evaluate(&v->shadow, tensor, &expected));
+    double error = tensor_error(tensor, actual, truth);
     if (!is_result) {
         check->inherited_error = fmax(check->inherited_error, error);
         return NULL;
     }
     double own_error = has_fused_jump(check->step)
                            ? kiln_disagreeing_share(actual, expected, v->job->bound)
-                           : tensor_error(origin, actual, expected);
+                           : tensor_error(tensor, actual, expected);
     check->verdict = KILN_VERDICT_OK;
     check->own_error = fmax(check->own_error, own_error);
     check->total_error = fmax(check->total_error, error);
@@ -72,11 +82,29 @@ static kiln_status judge(verifier *v, const kiln_tensor *origin, const void *val
     return NULL;
 }
 
+/* Turns the pixels that the device computed into a whole tensor, with the shadow's in between. */
+static kiln_status fill_in(verifier *v, origin whole, const kiln_shape *shape, kiln_blob **values) {
+    const void *shadow;
+    kiln_blob *filled;
+    KILN_TRY(kiln_evaluate(&v->shadow, whole.tensor, &shadow));
+    KILN_TRY(kiln_blob_create(kiln_tensor_bytes(whole.tensor), &filled));
+    float *plane = memcpy(filled->data, shadow, filled->size);
+    const float *next = (*values)->data;
+    int64_t height = whole.tensor->shape.dims[2], width = whole.tensor->shape.dims[3];
+    for (int64_t i = 0; i < kiln_shape_span(shape, 0, 2); i++, plane += height * width)
+        for (int64_t y = 0; y < height; y += whole.sampling[0])
+            for (int64_t x = 0; x < width; x += whole.sampling[1])
+                plane[y * width + x] = *next++;
+    kiln_blob_release(*values);
+    *values = filled;
+    return NULL;
+}
+
 /* Reads an input or a result of a step from the device, judges it, and gives it to the shadow. */
 static kiln_status observe(verifier *v, const kiln_tensor *tensor, bool is_result,
                            kiln_step_check *check) {
-    const kiln_tensor *origin = origin_of(v, tensor);
-    if (!origin) {
+    origin source = origin_of(v, tensor);
+    if (!source.tensor) {
         /* Merged layers share a result that only its slices give names to. */
         for (int i = 0; is_result && i < tensor->readers.count; i++) {
             const kiln_node *reader = tensor->readers.items[i];
@@ -88,10 +116,12 @@ static kiln_status observe(verifier *v, const kiln_tensor *tensor, bool is_resul
     kiln_blob *values;
     KILN_TRY(kiln_blob_create(kiln_tensor_bytes(tensor), &values));
     kiln_status status = v->backend->read_tensor(v->session, tensor, values->data);
+    if (!status && source.sampling[0] * source.sampling[1] > 1)
+        status = fill_in(v, source, &tensor->shape, &values);
     if (!status)
-        status = judge(v, origin, values->data, is_result, check);
+        status = judge(v, source.tensor, values->data, is_result, check);
     if (!status)
-        kiln_evaluator_replace(&v->shadow, origin, values);
+        kiln_evaluator_replace(&v->shadow, source.tensor, values);
     kiln_blob_release(values);
     return status;
 }

@@ -1,0 +1,109 @@
+"""What all commands share: options, help, exit statuses and streams."""
+
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from nets import conv, input_layer, write_net
+
+
+@pytest.fixture
+def net(tmp_path):
+    return write_net(tmp_path, input_layer(), conv("c", "x", 3))[0]
+
+
+def test_every_command_has_help_that_fits_the_page(kiln):
+    for prefix in ([], ["ck"]):
+        menu = kiln(*prefix, "--help").stdout
+        names = re.findall(r"^  (\S+)  ", menu, re.MULTILINE)
+        assert names
+        for name in names:
+            text = kiln(*prefix, name, "--help").stdout
+            assert text.startswith("usage: kiln")
+            assert max(map(len, (menu + text).splitlines())) <= 100, name
+
+
+def test_version(kiln):
+    assert re.fullmatch(r"kiln \d+\.\d+\.\d+\n", kiln("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--bogus"], "no option --bogus"),
+        (["--batch"], "--batch needs a value"),
+        (["--batch", "0"], "--batch: expected"),
+        (["--batch", "2,"], "--batch: expected"),
+        (["--batch", "99999999999"], "--batch: expected"),
+        (["--shape", "1x2x"], "--shape: expected"),
+        (["--shape", "1x2x3x4", "--batch", "2"], "conflicts"),
+        (["--precision", "int8"], "'int8'"),
+        (["--runs", "1.5"], "--runs: expected"),
+        (["--duration", "nan"], "--duration: expected"),
+        (["--no-tune=1"], "takes no value"),
+        (["--sort", "colour"], "'colour'"),
+        (["--device", "tpu"], "unknown device"),
+        (["--device", "cuda:99"], "cuda:99"),
+        (["--json", "/absent/folder/a.json"], "cannot write"),
+        (["--json", "-", "--csv", "-"], "standard output"),
+        (["--batch", "1,2", "--trace", "-"], "cannot sweep"),
+        (["a", "b"], "'b'"),
+    ],
+)
+def test_bad_usage_gets_one_message(kiln, net, arguments, words):
+    result = kiln("time", net, *arguments, status=2)
+    assert words in result.stderr
+    assert (result.stdout, result.stderr.count("\n")) == ("", 1)
+
+
+def test_no_command_or_no_model_is_bad_usage(kiln):
+    assert "usage" in kiln(status=2).stderr
+    assert "no command 'tim'" in kiln("tim", status=2).stderr
+    assert "MODEL" in kiln("time", status=2).stderr
+
+
+def test_options_go_anywhere_in_either_form(kiln, net):
+    report = kiln.json("inspect", "--shape=x=3X2x5x6", net, "--batch", "3")
+    assert report["outputs"][0]["shape"] == [3, 3, 5, 6]
+
+
+def test_a_result_never_replaces_an_input(kiln, net):
+    before = net.read_bytes()
+    assert "overwritten" in kiln("inspect", net, "--json", net, status=2).stderr
+    assert net.read_bytes() == before
+
+
+def test_a_full_disk_is_a_failure(kiln, net):
+    assert "cannot write" in kiln("inspect", net, "--json", "/dev/full", status=1).stderr
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([kiln.path, "inspect", net], stdout=full, check=False)
+    assert result.returncode == 1
+
+
+@pytest.mark.parametrize(("no_color", "is_colored"), [("", True), ("1", False)])
+def test_colour_is_for_terminals_that_want_it(kiln, net, no_color, is_colored):
+    assert "\033" not in kiln("inspect", net).stdout
+    reader, writer = pty.openpty()
+    env = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
+    subprocess.run([kiln.path, "inspect", net], stdout=writer, env=env, check=True)
+    shown = os.read(reader, 4096)
+    os.close(reader)
+    os.close(writer)
+    assert (b"\033[" in shown) == is_colored
+
+
+def test_devices_explains_each_and_names_the_default(kiln):
+    report = kiln.json("devices")
+    usable = [device["id"] for device in report["devices"] if device["available"]]
+    assert {"cpu", "reference", report["auto"]} <= set(usable)
+    assert all(device["available"] or device["reason"] for device in report["devices"])
+
+
+def test_a_precision_that_the_device_lacks_is_reported(kiln, net):
+    options = ["--device", "cpu", "--precision", "fp16", "--runs", 1, "--no-ceilings"]
+    result = kiln("time", net, *options)
+    assert "no FP16" in result.stderr
+    assert "cpu, fp32" in result.stdout
