@@ -134,6 +134,12 @@ KILN_API kiln_status kiln_context_create(const kiln_engine *engine, kiln_context
 /* Waits for any submitted runs first. */
 KILN_API void kiln_context_destroy(kiln_context *context);
 
+/* The context's own host memory for an input of a run of `batch` (0 for the largest), or NULL if
+ * there is no such input. On a GPU it is page-locked, so a run that is given it, and that leaves
+ * its outputs in the context, copies nothing on the host. It lives as long as the context, but a
+ * run that is given other memory may overwrite it. */
+KILN_API void *kiln_context_input_buffer(kiln_context *context, int index, int batch);
+
 /* The two pointer arrays are copied. The memory that they point to must stay valid, and the inputs
  * unchanged, until the run has been waited for. */
 typedef struct kiln_request {

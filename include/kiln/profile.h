@@ -76,7 +76,7 @@ typedef struct kiln_profile {
     double build_ms;
     size_t weight_bytes, activation_bytes;
     kiln_latency latency;      /* between completions of queued runs, with data on the device */
-    kiln_latency host_latency; /* one synchronous call, with both copies */
+    kiln_latency host_latency; /* one synchronous call, from and to the context's buffers */
     const kiln_step_profile *steps;
     int step_count;
     int step_runs; /* how many runs were timed step by step */

@@ -19,39 +19,21 @@ struct kiln_context {
     int input_count, output_count;
     struct lane {
         kiln_session *session;
-        bool is_busy; /* it has runs that nothing has waited for */
-    } * lanes;        /* by variant */
+        kiln_session *retired; /* replaced by the fallback's; the caller may hold its buffers */
+        bool is_busy;          /* it has runs that nothing has waited for */
+    } * lanes;                 /* by variant */
 
     run runs[KILN_MAX_REDONE_RUNS]; /* a ring */
     int64_t pending;                /* runs submitted since the last wait */
 
-    /* Host memory for padded inputs, and for outputs that are padded or that the caller leaves
-     * here. Pages that no run touches cost nothing. */
-    kiln_blob **buffers;       /* inputs, then outputs */
-    void **buffer_addresses;   /* likewise */
-    const void **bound_inputs; /* for one padded run on the host */
-    size_t *bound_bytes;       /* for one padded run on the device: inputs, then outputs */
+    /* What one padded run is bound to. */
+    const void **padded_inputs;
+    void **padded_outputs;
+    size_t *real_bytes; /* inputs, then outputs */
+
     kiln_array *results;
     bool has_results;
 };
-
-static kiln_status allocate_buffers(kiln_context *context) {
-    const kiln_engine *engine = context->engine;
-    int inputs = context->input_count;
-    for (int port = 0; port < inputs + context->output_count; port++) {
-        size_t bytes = 0;
-        for (int i = 0; i < engine->variant_count; i++) {
-            int batch = engine->batches[i];
-            if (port >= inputs)
-                bytes = kiln_max(bytes, kiln_engine_output(engine, port - inputs, batch).bytes);
-            else if (batch > 1)
-                bytes = kiln_max(bytes, kiln_engine_input(engine, port, batch).bytes);
-        }
-        KILN_TRY(kiln_blob_create(bytes, &context->buffers[port]));
-        context->buffer_addresses[port] = context->buffers[port]->data;
-    }
-    return NULL;
-}
 
 static kiln_status allocate(kiln_context *context) {
     const kiln_engine *engine = context->engine;
@@ -60,14 +42,12 @@ static kiln_status allocate(kiln_context *context) {
     const void **run_inputs = KILN_NEW(arena, const void *, KILN_MAX_REDONE_RUNS *inputs);
     void **run_outputs = KILN_NEW(arena, void *, KILN_MAX_REDONE_RUNS *outputs);
     context->lanes = KILN_NEW(arena, struct lane, engine->variant_count);
-    context->buffers = KILN_NEW(arena, kiln_blob *, inputs + outputs);
-    context->buffer_addresses = KILN_NEW(arena, void *, inputs + outputs);
-    context->bound_inputs = KILN_NEW(arena, const void *, inputs);
-    context->bound_bytes = KILN_NEW(arena, size_t, inputs + outputs);
+    context->padded_inputs = KILN_NEW(arena, const void *, inputs);
+    context->padded_outputs = KILN_NEW(arena, void *, outputs);
+    context->real_bytes = KILN_NEW(arena, size_t, inputs + outputs);
     context->results = KILN_NEW(arena, kiln_array, outputs);
-    if (!run_inputs || !run_outputs || !context->lanes || !context->buffers ||
-        !context->buffer_addresses || !context->bound_inputs || !context->bound_bytes ||
-        !context->results)
+    if (!run_inputs || !run_outputs || !context->lanes || !context->padded_inputs ||
+        !context->padded_outputs || !context->real_bytes || !context->results)
         return kiln_no_memory();
 
     for (int i = 0; i < KILN_MAX_REDONE_RUNS; i++) {
@@ -77,7 +57,7 @@ static kiln_status allocate(kiln_context *context) {
     for (int i = 0; i < engine->variant_count; i++)
         KILN_TRY(context->backend->create_session(kiln_variant_program(&engine->variants[i]),
                                                   &context->lanes[i].session));
-    return allocate_buffers(context);
+    return NULL;
 }
 
 kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_context) {
@@ -108,9 +88,9 @@ void kiln_context_destroy(kiln_context *context) {
             kiln_status_free(context->backend->wait(lane->session, &overflow_step));
         if (lane->session)
             context->backend->destroy_session(lane->session);
+        if (lane->retired)
+            context->backend->destroy_session(lane->retired);
     }
-    for (int i = 0; context->buffers && i < context->input_count + context->output_count; i++)
-        kiln_blob_release(context->buffers[i]);
     kiln_arena_free(&context->arena);
     free(context);
 }
@@ -123,6 +103,33 @@ kiln_session *kiln_context_session(const kiln_context *context, int batch) {
     return lane_of(context, kiln_engine_variant(context->engine, batch))->session;
 }
 
+/* Moves an idle lane to its variant's fallback, once there is one. */
+static kiln_status update_lane(const kiln_context *context, const kiln_variant *variant) {
+    struct lane *lane = lane_of(context, variant);
+    const kiln_program *program = kiln_variant_program(variant);
+    if (lane->session->program == program || lane->is_busy)
+        return NULL;
+    kiln_session *session;
+    KILN_TRY(context->backend->create_session(program, &session));
+    lane->retired = lane->session;
+    lane->session = session;
+    return NULL;
+}
+
+static void *own_input(const kiln_context *context, const kiln_variant *variant, int port) {
+    return context->backend->host_buffer(lane_of(context, variant)->session, false, port);
+}
+
+static void *own_output(const kiln_context *context, const kiln_variant *variant, int port) {
+    return context->backend->host_buffer(lane_of(context, variant)->session, true, port);
+}
+
+void *kiln_context_input_buffer(kiln_context *context, int index, int batch) {
+    const kiln_variant *variant = kiln_engine_variant(context->engine, batch);
+    bool exists = variant && index >= 0 && index < context->input_count;
+    return exists ? own_input(context, variant, index) : NULL;
+}
+
 static bool is_padded(const run *job) {
     return job->request.batch != job->variant->batch;
 }
@@ -131,23 +138,26 @@ static bool is_padded(const run *job) {
 static void pad_on_host(kiln_context *context, const run *job, kiln_bindings *bindings) {
     int batch = job->request.batch;
     for (int i = 0; i < context->input_count; i++) {
-        context->bound_inputs[i] = job->inputs[i];
+        context->padded_inputs[i] = job->inputs[i];
         size_t bytes = kiln_engine_input(context->engine, i, batch).bytes;
         if (job->variant->axes.inputs[i] == KILN_NO_BATCH_AXIS || !bytes)
             continue;
-        char *padded = context->buffer_addresses[i];
+        char *padded = own_input(context, job->variant, i);
         size_t picture = bytes / batch;
-        memcpy(padded, job->inputs[i], bytes);
+        if (padded != job->inputs[i])
+            memmove(padded, job->inputs[i], bytes);
         for (int n = batch; n < job->variant->batch; n++)
             memcpy(padded + n * picture, padded, picture);
-        context->bound_inputs[i] = padded;
+        context->padded_inputs[i] = padded;
     }
-    bindings->inputs = context->bound_inputs;
-    bindings->outputs = context->buffer_addresses + context->input_count;
+    for (int i = 0; i < context->output_count; i++)
+        context->padded_outputs[i] = own_output(context, job->variant, i);
+    bindings->inputs = context->padded_inputs;
+    bindings->outputs = context->padded_outputs;
 }
 
 static void pad_on_device(kiln_context *context, const run *job, kiln_bindings *bindings) {
-    size_t *input_bytes = context->bound_bytes, *output_bytes = input_bytes + context->input_count;
+    size_t *input_bytes = context->real_bytes, *output_bytes = input_bytes + context->input_count;
     for (int i = 0; i < context->input_count; i++)
         input_bytes[i] = kiln_engine_input(context->engine, i, job->request.batch).bytes;
     for (int i = 0; i < context->output_count; i++)
@@ -158,13 +168,6 @@ static void pad_on_device(kiln_context *context, const run *job, kiln_bindings *
 
 static kiln_status start(kiln_context *context, const run *job) {
     struct lane *lane = lane_of(context, job->variant);
-    const kiln_program *program = kiln_variant_program(job->variant);
-    if (lane->session->program != program && !lane->is_busy) {
-        kiln_session *session;
-        KILN_TRY(context->backend->create_session(program, &session));
-        context->backend->destroy_session(lane->session);
-        lane->session = session;
-    }
     kiln_bindings bindings = {
         .inputs = job->inputs,
         .outputs = job->outputs,
@@ -211,7 +214,7 @@ static void cut_padding(const kiln_context *context, const run *job, int port, k
     int axis = job->variant->axes.outputs[port];
     size_t whole = kiln_engine_output(context->engine, port, job->variant->batch).bytes;
     int64_t parts = axis == KILN_NO_BATCH_AXIS ? 1 : kiln_shape_span(&result.shape, 0, axis);
-    const char *from = context->buffer_addresses[context->input_count + port];
+    const char *from = context->padded_outputs[port];
     for (int64_t i = 0; i < parts && result.bytes; i++)
         memmove((char *)job->outputs[port] + i * (result.bytes / parts), from + i * (whole / parts),
                 result.bytes / parts);
@@ -254,6 +257,7 @@ static kiln_status redo(kiln_context *context, int64_t count) {
                          context->engine->name, KILN_MAX_REDONE_RUNS);
     for (int64_t i = 0; i < count; i++) {
         for (bool overflowed = true; overflowed;) {
+            KILN_TRY(update_lane(context, context->runs[i].variant));
             KILN_TRY(start(context, &context->runs[i]));
             KILN_TRY(drain(context, &overflowed));
         }
@@ -336,16 +340,16 @@ kiln_status kiln_context_submit(kiln_context *context, const kiln_request *reque
     KILN_TRY(kiln_annotate(check_request(context, variant, request), "%s", context->engine->name));
     if (context->pending && !can_queue_behind(last_run(context), variant, request))
         KILN_TRY(kiln_context_wait(context));
+    KILN_TRY(update_lane(context, variant));
 
     run *job = &context->runs[context->pending % KILN_MAX_REDONE_RUNS];
     job->variant = variant;
     job->request = *request;
     job->request.batch = request->batch ? request->batch : variant->batch;
-    void *const *own_outputs = context->buffer_addresses + context->input_count;
     for (int i = 0; i < context->input_count; i++)
         job->inputs[i] = request->inputs[i];
     for (int i = 0; i < context->output_count; i++)
-        job->outputs[i] = request->outputs ? request->outputs[i] : own_outputs[i];
+        job->outputs[i] = request->outputs ? request->outputs[i] : own_output(context, variant, i);
     context->has_results = false;
     KILN_TRY(start(context, job));
     context->pending++;

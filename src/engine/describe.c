@@ -67,6 +67,11 @@ const char *kiln_step_name(kiln_arena *arena, const kiln_plan *plan, const kiln_
     for (int i = 0; i < step->layers.count; i++)
         kiln_text_printf(&joined, "%s%s", i ? " + " : "",
                          plan->graph->layers.items[step->layers.items[i]].name);
+    bool only_copies = true;
+    for (int i = 0; i < step->nodes.count; i++)
+        only_copies &= step->nodes.items[i]->op == KILN_OP_COPY;
+    if (only_copies)
+        kiln_text_printf(&joined, KILN_COPY_SUFFIX);
     const char *name = joined.failed ? NULL : kiln_arena_strndup(arena, joined.data, joined.length);
     kiln_text_free(&joined);
     return name;

@@ -60,6 +60,9 @@ kiln_status kiln_engine_fall_back(const kiln_engine *engine, kiln_variant *varia
 /* The session that runs `batch`, for the back end's measuring calls. A later run may replace it. */
 kiln_session *kiln_context_session(const kiln_context *context, int batch);
 
+/* Ends the name of a step that only changes a layout or a storage type for its layers. */
+#define KILN_COPY_SUFFIX " (copy)"
+
 /* A step's source layers joined by " + ", or what it does if it has none. NULL without memory. */
 const char *kiln_step_name(kiln_arena *arena, const kiln_plan *plan, const kiln_step *step);
 

@@ -1,6 +1,6 @@
 #include "measure/compare.h"
 
-#include "base/map.h"
+#include "engine/engine.h"
 
 #include <math.h>
 #include <string.h>
@@ -34,6 +34,7 @@ static kiln_status split_fused_name(kiln_arena *arena, const char *name, kiln_sa
     const char *start = to ? to + strlen(" to ") : name;
     const char *end = strstr(start, " input reformatter ");
     end = end ? end : strstr(start, " output reformatter ");
+    end = end ? end : strstr(start, KILN_COPY_SUFFIX);
     end = end ? end : start + strlen(start);
 
     int wrappers = 0, parentheses = 0;

@@ -117,6 +117,9 @@ static void append_summary(const kiln_profile *profile, kiln_text *out) {
     double median = profile->latency.median;
     append_latency("Latency", &profile->latency, out);
     append_latency("Host to host", &profile->host_latency, out);
+    if (strncmp(profile->device, "cuda", 4) == 0 || strncmp(profile->device, "opencl", 6) == 0)
+        kiln_text_printf(out, "%*swith both copies, from and to page-locked memory\n", LABEL_WIDTH,
+                         "");
     kiln_text_printf(out, "Throughput    %s inferences/s at batch %d, %s\n",
                      kiln_number_text(kiln_profile_throughput(profile)).text, profile->batch,
                      kiln_count_text(kiln_per_second(totals.flops, median), "FLOP/s").text);

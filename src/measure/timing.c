@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     DEFAULT_WARMUP_MS = 200,
@@ -95,8 +96,24 @@ static int share(int count, int rounds_done, int rounds) {
     return (int)kiln_ceil_div((int64_t)count * rounds_done, rounds);
 }
 
+/* From and to the context's own buffers, which other measurements may have overwritten. */
+static kiln_status time_host_runs(kiln_context *context, const kiln_request *request,
+                                  const void **buffers, int count, double *out_ms) {
+    const kiln_graph *graph = kiln_context_session(context, request->batch)->program->plan->graph;
+    for (int i = 0; i < graph->inputs.count && count > 0; i++)
+        buffers[i] = memcpy(kiln_context_input_buffer(context, i, request->batch),
+                            request->inputs[i], kiln_tensor_bytes(graph->inputs.items[i].tensor));
+    for (int i = 0; i < count; i++) {
+        double start_ms = kiln_now_ms();
+        KILN_TRY(kiln_context_run(context, &(kiln_request){buffers, .batch = request->batch}));
+        out_ms[i] = kiln_now_ms() - start_ms;
+    }
+    return NULL;
+}
+
 static kiln_status time_round(kiln_context *context, const kiln_request *request,
-                              const kiln_samples *samples, int round, int rounds) {
+                              const void **buffers, const kiln_samples *samples, int round,
+                              int rounds) {
     kiln_session *session = kiln_context_session(context, request->batch);
     const kiln_backend *backend = session->program->device->backend;
     size_t step_count = session->program->plan->steps.count;
@@ -110,13 +127,9 @@ static kiln_status time_round(kiln_context *context, const kiln_request *request
     for (int i = share(samples->step_runs, round, rounds); i < end; i++)
         KILN_TRY(backend->time_steps(session, &samples->steps[i * step_count]));
 
+    int first = share(samples->host_count, round, rounds);
     end = share(samples->host_count, round + 1, rounds);
-    for (int i = share(samples->host_count, round, rounds); i < end; i++) {
-        double start_ms = kiln_now_ms();
-        KILN_TRY(kiln_context_run(context, request));
-        samples->host[i] = kiln_now_ms() - start_ms;
-    }
-    return NULL;
+    return time_host_runs(context, request, buffers, end - first, &samples->host[first]);
 }
 
 kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request,
@@ -134,7 +147,8 @@ kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request
     samples.queued = KILN_NEW(arena, double, samples.queued_count);
     samples.host = KILN_NEW(arena, double, samples.host_count);
     samples.steps = KILN_NEW(arena, double, samples.step_runs *step_count);
-    if (!samples.queued || !samples.host || !samples.steps)
+    const void **buffers = KILN_NEW(arena, const void *, plan->graph->inputs.count);
+    if (!buffers || !samples.queued || !samples.host || !samples.steps)
         return kiln_no_memory();
 
     /* The three kinds of timing take turns, so that a drifting clock or a busy neighbour affects
@@ -143,7 +157,7 @@ kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request
     int rounds = kiln_max(1, kiln_min(samples.queued_count / per_round, samples.step_runs));
     for (int round = 0; round < rounds; round++) {
         KILN_TRY(kiln_progress(&options->observer, "timing", round, rounds));
-        KILN_TRY(time_round(context, request, &samples, round, rounds));
+        KILN_TRY(time_round(context, request, buffers, &samples, round, rounds));
     }
     *out_samples = samples;
     return NULL;

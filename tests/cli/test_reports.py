@@ -81,7 +81,7 @@ def test_the_terminal_view_is_plain_text_that_fits(awkward):
 def test_names_survive_in_every_json_format(awkward):
     names = list(map(as_text, AWKWARD_NAMES))
     rows = json.loads((awkward / "json").read_text())["per_layer_info"]
-    assert [name for row in rows for name in row["layers"]] == names
+    assert [name for row in rows if row["flops"] for name in row["layers"]] == names
 
     events = json.loads((awkward / "trace").read_text())["traceEvents"]
     spans = [event for event in events if event["ph"] == "X"]
@@ -130,7 +130,8 @@ def test_the_page_draws_itself_in_a_browser(awkward):
         [*command, (awkward / "page.html").as_uri()], text=True, timeout=120
     )
     steps = len(json.loads((awkward / "json").read_text())["per_layer_info"])
-    assert page.count('<tr id="step-') == page.count("<circle") == page.count("<g class") == steps
+    assert page.count('<tr id="step-') == page.count("<g class") == steps
+    assert page.count("<circle") == len(AWKWARD_NAMES)
     assert "net.prototxt - kiln</title>" in page
     assert "&lt;/script&gt;&lt;script&gt;" in page
 
@@ -138,7 +139,8 @@ def test_the_page_draws_itself_in_a_browser(awkward):
 def test_steps_can_be_sorted(kiln, tmp_path):
     model = chain(tmp_path, ["b10", "b9", "a"])
     table = kiln("time", model, *QUICK, "--sort", "name", "--brief").stdout.split("\n\n")[1]
-    assert [line.split()[-1] for line in table.splitlines()] == ["Layers", "a", "b9", "b10"]
+    names = [line.split()[-1] for line in table.splitlines() if "(copy)" not in line]
+    assert names == ["Layers", "a", "b9", "b10"]
 
 
 def test_a_sweep_records_a_failed_point_and_goes_on(kiln, tmp_path):

@@ -31,7 +31,7 @@ def test_a_link_gives_the_old_lines_and_files(kiln, variables, tmp_path):
 
     rows = json.loads((tmp_path / "profiler.json").read_text())["per_layer_info"]
     assert set(rows[0]) == {"name", "index", "time_ms"}
-    assert " + ".join(row["name"] for row in rows) == "c + r + prob"
+    assert [row["name"] for row in rows if "(copy)" not in row["name"]] == ["c + r", "prob"]
     lines = re.findall(
         r"^\[tensorrt-time\] index: (\d+); name: (.*); time: \S+ \(ms\)$", shown, re.M
     )

@@ -73,6 +73,11 @@ static void expect_padding_to_be_invisible(const char *prototxt) {
                 assert_float_equal(((float *)actual.data)[i], ((float *)expected.data)[i], 1e-5);
         }
         assert_true(own[count] == 77);
+
+        const void *buffer = memcpy(kiln_context_input_buffer(context, 0, batch), pictures,
+                                    kiln_engine_input(engine, 0, batch).bytes);
+        KILN_EXPECT_OK(kiln_context_run(context, &(kiln_request){&buffer, .batch = batch}));
+        assert_memory_equal(kiln_context_output(context, 0).data, own, expected.bytes);
         kiln_context_destroy(exact_context);
         kiln_engine_destroy(exact);
     }

@@ -101,8 +101,12 @@ static void an_overflow_is_redone_and_reported_once(void **state) {
     rig *r = *state;
     assert_true(doubled(r->context, 3) == 6);
     assert_int_equal(kiln_engine_describe(r->engine).precision, KILN_PRECISION_FP16);
-    assert_true(doubled(r->context, 4e4f) == 8e4f);
-    assert_true(doubled(r->context, 5e4f) == 1e5f);
+    float *buffer = kiln_context_input_buffer(r->context, 0, 0);
+    for (int turn = 0; turn < 2; turn++) {
+        *buffer = 4e4f;
+        KILN_EXPECT_OK(kiln_context_run(r->context, &(kiln_request){(const void *[]){buffer}}));
+        assert_true(*(const float *)kiln_context_output(r->context, 0).data == 8e4f);
+    }
     assert_int_equal(kiln_engine_describe(r->engine).precision, KILN_PRECISION_FP32);
     assert_int_equal(compiles, 2);
     assert_int_equal(notices, 1);
