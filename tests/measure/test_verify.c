@@ -26,11 +26,8 @@ static const char *const layers[] = {
 static const kiln_backend *real;
 static const char *faulty_layer;
 
-static bool stands_for(const kiln_graph *graph, const int *indices, int count, const char *name) {
-    for (int i = 0; name && i < count; i++)
-        if (strcmp(graph->layers.items[indices[i]].name, name) == 0)
-            return true;
-    return false;
+static bool is_named(const kiln_graph *graph, int layer, const char *name) {
+    return name && strcmp(graph->layers.items[layer].name, name) == 0;
 }
 
 /* Swaps the faulty layer's ReLU for a slightly leaky one. */
@@ -39,8 +36,7 @@ static kiln_status compile_with_fault(kiln_device *device, kiln_graph *graph,
                                       kiln_program **out_program) {
     for (int i = 0; i < graph->nodes.count; i++) {
         kiln_node *node = graph->nodes.items[i];
-        if (node->op == KILN_OP_CONV &&
-            stands_for(graph, node->layers.items, node->layers.count, faulty_layer))
+        if (node->op == KILN_OP_CONV && is_named(graph, node->layers.items[0], faulty_layer))
             node->activation = (kiln_activation){KILN_ACT_LEAKY, 0.05f};
     }
     return real->compile(device, graph, options, out_program);
@@ -111,7 +107,7 @@ static void the_faulty_step_alone_is_blamed(void **state) {
         assert_false(t.job.passed);
         assert_true(t.job.first_failure >= 0);
         const kiln_step *step = t.job.steps[t.job.first_failure].step;
-        assert_true(stands_for(t.graph, step->layers.items, step->layers.count, names[n]));
+        assert_true(is_named(t.graph, step->layers.items[0], names[n]));
         for (int i = t.job.first_failure + 1; i < t.job.step_count; i++) {
             assert_int_equal(t.job.steps[i].verdict, KILN_VERDICT_OK);
             assert_true(t.job.steps[i].inherited_error > t.job.bound);
