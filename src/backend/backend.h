@@ -80,7 +80,7 @@ struct kiln_backend {
     void (*destroy_session)(kiln_session *session);
 
     /* The session's own host memory for a port, page-locked on a GPU. A run that is bound to it
-     * copies nothing on the host. Any other run or measurement may overwrite it. */
+     * copies nothing on the host. A run that is bound to other host memory may overwrite it. */
     void *(*host_buffer)(kiln_session *session, bool is_output, int port);
 
     /* Starts a run, allocating and compiling nothing. It may finish before it returns. */

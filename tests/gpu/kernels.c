@@ -94,6 +94,11 @@ static kiln_tensor *normalize(kiln_builder *b, kiln_tensor *x, const kernel_case
     return kiln_emit(b, KILN_OP_NORMALIZE, &c->attrs, inputs, 3);
 }
 
+static kiln_tensor *lrn_and_pool(kiln_builder *b, kiln_tensor *x, const kernel_case *c) {
+    x = kiln_emit(b, KILN_OP_LRN, &(kiln_attrs){.lrn = {2, 1, 0.1f, 0.75f, 2, 2}}, &x, 1);
+    return kiln_emit_pool(b, x, c->attrs.pool);
+}
+
 static kiln_tensor *pool_and_unpool(kiln_builder *b, kiln_tensor *x, const kernel_case *c) {
     kiln_tensor *inputs[] = {kiln_emit(b, KILN_OP_POOL, &c->attrs, &x, 1),
                              kiln_emit(b, KILN_OP_POOL_INDEX, &c->attrs, &x, 1)};
@@ -186,6 +191,7 @@ static const kernel_case cases[] = {
     {"softmax", plain, {2, 20, 9, 11}, KILN_OP_SOFTMAX, {.softmax = {1}}},
     {"long softmax", plain, {1, 9001, 1, 2}, KILN_OP_SOFTMAX, {.softmax = {1, true}}, 0, true},
     {"lrn", plain, {2, 24, 9, 11}, KILN_OP_LRN, {.lrn = {2, 2, 0.3f, 0.75f, 1, -1}}},
+    {"lrn and pool", lrn_and_pool, {2, 24, 9, 11}, .attrs.pool = {0, WINDOW(3, 2, 1, 1)}},
     {"yolo", plain, {2, 20, 9, 11}, KILN_OP_YOLO, {.yolo = {10, ~0xcU, 3, 1.1f}}},
     {"bilinear",
      plain,

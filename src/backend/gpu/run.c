@@ -235,7 +235,11 @@ kiln_status kiln_gpu_wait(kiln_session *base, int *out_overflow_step) {
 kiln_status kiln_gpu_write_input(kiln_session *base, int port, const void *values) {
     kiln_gpu_session *session = (kiln_gpu_session *)base;
     KILN_TRY(begin(session, NULL));
-    KILN_TRY(send_input(session, port, values));
+    const kiln_port *input = &graph_of(session)->inputs.items[port];
+    if (kiln_gpu_port_bytes(input))
+        KILN_TRY(session->driver->upload(session->queue,
+                                         kiln_gpu_place_of(session, input->tensor)->own, values,
+                                         kiln_gpu_port_bytes(input)));
     return session->driver->finish(session->queue);
 }
 

@@ -2,8 +2,9 @@
  * TILE_H x TILE_W pixels of WIDTH channels, which are whole groups or lie within one. */
 #include "conv.h"
 
-#define SPAN (CEIL_DIV(WIDTH, OUT_PER_GROUP) * IN_PER_GROUP) /* the input channels that it reads \
-                                                              */
+#define SPAN                                                                            \
+    (CEIL_DIV(WIDTH, OUT_PER_GROUP) * IN_PER_GROUP) /* the input channels that it reads \
+                                                     */
 #define KEEPS_WEIGHTS (UNROLLED_AXES == 2 && DEPTH * WIDTH <= 104)
 
 KERNEL run(PARAMETERS) {

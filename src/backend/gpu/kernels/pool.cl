@@ -1,6 +1,13 @@
 /* Max and mean pooling. A thread computes TILE_H x TILE_W pixels of WIDTH channels, and pools each
- * input row once for all the output rows that share it. */
+ * input row once for all the output rows that share it. It may normalise its input first. */
+#include "lrn.h"
 #include "window.h"
+
+#ifdef BEFORE
+#define LOAD_CELL(values, offset, valid) load_normalized(IN_CONTEXT, values, offset, p.at[1], valid)
+#else
+#define LOAD_CELL(values, offset, valid) LOAD(values, X, offset, WIDTH, valid)
+#endif
 
 #if defined(HAS_HALF_MAX) && MAY_PACK
 typedef uint part; /* two halves */
@@ -14,9 +21,9 @@ typedef float part;
 #define PARTS WIDTH
 #define EMPTY (IS_MAX ? -3.402823466e38f : 0.0f)
 #define POOL(a, b) (IS_MAX ? fmax(a, b) : (a) + (b))
-#define READ_CELL(parts, offset, valid)   \
-    LOAD(parts, X, offset, WIDTH, valid); \
-    EACH (i_, PARTS)                      \
+#define READ_CELL(parts, offset, valid) \
+    LOAD_CELL(parts, offset, valid);    \
+    EACH (i_, PARTS)                    \
     (parts)[i_] = IS_MAX && !(valid) ? EMPTY : (parts)[i_]
 #define WIDEN(parts, i, values) (values)[i] = (parts)[i]
 #endif

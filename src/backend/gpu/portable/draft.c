@@ -71,7 +71,7 @@ static kiln_status add_reserve(const kiln_gpu_lowering *lowering, const kiln_nod
         if (task->candidates.items[i].threads <= modest.max_threads)
             return NULL;
     }
-    kiln_gpu_task others = {0};
+    kiln_gpu_task others = {.nodes = task->nodes};
     KILN_TRY(draft_candidates(lowering, &modest, node, &others));
     if (!others.candidates.count)
         return NULL;
@@ -81,9 +81,23 @@ static kiln_status add_reserve(const kiln_gpu_lowering *lowering, const kiln_nod
     return KILN_APPEND(lowering->arena, task->candidates, reserve);
 }
 
+/* The pool's kernel normalises a cell again for each window that holds it, so they must overlap
+ * little. */
+static bool is_lrn_before_pool(const kiln_node *node) {
+    const kiln_tensor *output = node->outputs[0];
+    if (node->op != KILN_OP_LRN || output->is_output || output->readers.count != 1 ||
+        output->readers.items[0]->op != KILN_OP_POOL)
+        return false;
+    const kiln_window *window = &output->readers.items[0]->attrs.pool.window;
+    return window->size[0] <= kiln_min(window->stride[0], 2) + 1 && window->stride[0] > 1 &&
+           window->size[1] <= kiln_min(window->stride[1], 2) + 1 && window->stride[1] > 1;
+}
+
 kiln_status kiln_gpu_lower_portable(const kiln_gpu_lowering *lowering, const kiln_node *node,
                                     kiln_gpu_task *task) {
     KILN_TRY(KILN_APPEND(lowering->arena, task->nodes, node));
+    if (is_lrn_before_pool(node))
+        KILN_TRY(KILN_APPEND(lowering->arena, task->nodes, node->outputs[0]->readers.items[0]));
     KILN_TRY(draft_candidates(lowering, lowering->device, node, task));
     return lowering->device->sure_threads ? add_reserve(lowering, node, task) : NULL;
 }
@@ -93,8 +107,12 @@ const kiln_view *kiln_draft_input_view(const kiln_draft *d, int slot) {
     return input ? kiln_plan_view(d->lowering->plan, input) : NULL;
 }
 
+const kiln_node *kiln_draft_last_node(const kiln_draft *d) {
+    return d->task->nodes.items[d->task->nodes.count - 1];
+}
+
 const kiln_view *kiln_draft_output_view(const kiln_draft *d, int slot) {
-    return kiln_plan_view(d->lowering->plan, d->node->outputs[slot]);
+    return kiln_plan_view(d->lowering->plan, kiln_draft_last_node(d)->outputs[slot]);
 }
 
 static void define_joined(kiln_draft *d, const char *name, const char *suffix, int64_t value) {

@@ -12,7 +12,7 @@
 typedef struct kiln_draft {
     const kiln_gpu_lowering *lowering;
     const kiln_gpu_device *device;
-    const kiln_node *node;
+    const kiln_node *node; /* the task's first */
     kiln_gpu_task *task;
     kiln_status status;
 
@@ -24,7 +24,7 @@ typedef struct kiln_draft {
     double bytes;
 } kiln_draft;
 
-/* Makes a task of one node. */
+/* Makes a task of one node, or of an LRN and the pool that follows it. */
 kiln_status kiln_gpu_lower_portable(const kiln_gpu_lowering *lowering, const kiln_node *node,
                                     kiln_gpu_task *task);
 
@@ -45,7 +45,8 @@ void kiln_draft_matmul(kiln_draft *d);
 void kiln_draft_sample_picture(kiln_draft *d);
 void kiln_draft_select_boxes(kiln_draft *d);
 
-/* NULL for an absent input. */
+/* Inputs are those of the task's first node, and NULL if absent. Outputs are its last node's. */
+const kiln_node *kiln_draft_last_node(const kiln_draft *d);
 const kiln_view *kiln_draft_input_view(const kiln_draft *d, int slot);
 const kiln_view *kiln_draft_output_view(const kiln_draft *d, int slot);
 

@@ -71,27 +71,45 @@ static void add_input_and_output(kiln_draft *d) {
 }
 
 static void define_divisor(kiln_draft *d) {
-    const kiln_window *window = &d->node->attrs.pool.window;
+    const kiln_pool_attrs *pool = &kiln_draft_last_node(d)->attrs.pool;
+    const kiln_window *window = &pool->window;
     const int64_t *in = d->node->inputs[0]->shape.dims;
-    int padded = d->node->attrs.pool.kind == KILN_POOL_MEAN_PADDED;
+    int padded = pool->kind == KILN_POOL_MEAN_PADDED;
     kiln_draft_define_pair(d, "COUNT_FROM", -padded * window->pad_before[0],
                            -padded * window->pad_before[1]);
     kiln_draft_define_pair(d, "COUNT_TO", in[2] + padded * window->pad_after[0],
                            in[3] + padded * window->pad_after[1]);
 }
 
+static double lrn_instructions(const kiln_draft *d, int width) {
+    return 20 + width * (10.0 + d->node->attrs.lrn.before + d->node->attrs.lrn.after);
+}
+
+static void define_lrn(kiln_draft *d, int width) {
+    const kiln_lrn_attrs *lrn = &d->node->attrs.lrn;
+    const kiln_view *x = kiln_draft_input_view(d, 0);
+    kiln_draft_define(d, "CHUNK", kiln_min(width, kiln_view_run(x, KILN_CHANNEL_AXIS)));
+    kiln_draft_define(d, "BEFORE", kiln_min(lrn->before, x->shape.dims[1]));
+    kiln_draft_define(d, "AFTER", kiln_min(lrn->after, x->shape.dims[1]));
+    kiln_draft_define(d, "SUBTRACTED_CHANNEL", lrn->subtracted_channel);
+    kiln_draft_define_float(d, "ALPHA", lrn->alpha);
+    kiln_draft_define_float(d, "BETA", lrn->beta);
+    kiln_draft_define_float(d, "BIAS", lrn->bias);
+}
+
 static void propose_pool(kiln_draft *d, int width, int tile_h, int tile_w) {
-    const kiln_pool_attrs *pool = &d->node->attrs.pool;
+    const kiln_pool_attrs *pool = &kiln_draft_last_node(d)->attrs.pool;
     const kiln_view *x = kiln_draft_input_view(d, 0), *y = kiln_draft_output_view(d, 0);
     kiln_sweep sweeps[] = {kiln_sweep_of(&pool->window, 0, false),
                            kiln_sweep_of(&pool->window, 1, false)};
     sweeps[0].tile = tile_h;
     sweeps[1].tile = tile_w;
     int64_t rows = kiln_sweep_cells(&sweeps[0]), cells = rows * kiln_sweep_cells(&sweeps[1]);
-    bool is_max = pool->kind == KILN_POOL_MAX;
-    bool may_pack = is_max && x->dtype == KILN_FLOAT16 && width > 1 &&
+    bool is_max = pool->kind == KILN_POOL_MAX, normalizes = d->node->op == KILN_OP_LRN;
+    bool may_pack = is_max && !normalizes && x->dtype == KILN_FLOAT16 && width > 1 &&
                     kiln_view_run(x, KILN_CHANNEL_AXIS) >= width;
     double per_cell = 8 + (may_pack ? 0.5 : 2) * width * kiln_min(tile_w, sweeps[1].taps);
+    per_cell += normalizes ? lrn_instructions(d, width) : 0;
     int unrolled = kiln_sweep_unrolled_axes(sweeps, fmax(per_cell, 28)); /* or registers run out */
     bool shares_cells = (double)cells <= (double)tile_h * tile_w * sweeps[0].taps * sweeps[1].taps;
     if (tile_h * tile_w > 1 &&
@@ -103,20 +121,28 @@ static void propose_pool(kiln_draft *d, int width, int tile_h, int tile_w) {
     kiln_draft_define(d, "IS_MAX", is_max);
     kiln_draft_define(d, "MAY_PACK", may_pack);
     define_divisor(d);
+    if (normalizes)
+        define_lrn(d, width);
     add_input_and_output(d);
     kiln_draft_launch launch =
         kiln_draft_spread(d, items, 40 + (double)cells * per_cell + 30 * tile_h * tile_w);
     launch.round_trips = (double)(unrolled == 2 ? 1 + cells / 32 : unrolled ? rows : cells);
-    kiln_draft_propose(d, "pool.cl", launch, "pool %dx%dx%d", tile_h, tile_w, width);
+    kiln_draft_propose(d, "pool.cl", launch, "%spool %dx%dx%d", normalizes ? "lrn and " : "",
+                       tile_h, tile_w, width);
+}
+
+static void propose_pools(kiln_draft *d, int width) {
+    static const int tiles[][2] = {{1, 1}, {2, 1}, {2, 2}, {4, 2}};
+    for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++)
+        propose_pool(d, width, tiles[i][0], tiles[i][1]);
 }
 
 void kiln_draft_pool(kiln_draft *d) {
-    static const int tiles[][2] = {{1, 1}, {2, 1}, {2, 2}, {4, 1}, {4, 2}};
+    const int *size = d->node->attrs.pool.window.size;
     int width = kiln_draft_channel_run(d);
-    for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++)
-        propose_pool(d, width, tiles[i][0], tiles[i][1]);
-    if (width > 2)
-        propose_pool(d, 2, 1, 1);
+    propose_pools(d, width);
+    if (width > 2 && (int64_t)size[0] * size[1] > 16) /* a large window needs more threads */
+        propose_pools(d, 2);
 }
 
 void kiln_draft_pool_index(kiln_draft *d) {
@@ -160,22 +186,19 @@ void kiln_draft_resize(kiln_draft *d) {
 }
 
 void kiln_draft_lrn(kiln_draft *d) {
-    const kiln_lrn_attrs *lrn = &d->node->attrs.lrn;
+    bool pools = d->task->nodes.count > 1;
     int64_t channels = d->node->inputs[0]->shape.dims[1];
-    int64_t before = kiln_min(lrn->before, channels), after = kiln_min(lrn->after, channels);
-    int widest = (int)kiln_min(channels & -channels, 2 * kiln_max(kiln_draft_channel_run(d), 4));
-    for (int width = widest; width >= kiln_max(widest / 4, 1); width /= 2) {
-        int chunk = (int)kiln_min(width, kiln_view_run(kiln_draft_input_view(d, 0), 1));
+    int widest = (int)kiln_min(channels & -channels, pools ? 8 : 16);
+    for (int width = widest; width >= kiln_max(widest / 2, 1); width /= 2) {
+        if (pools) {
+            propose_pools(d, width);
+            continue;
+        }
         int64_t items = kiln_draft_pixel_items(d, width, 1, 1);
-        kiln_draft_define(d, "CHUNK", chunk);
-        kiln_draft_define(d, "BEFORE", before);
-        kiln_draft_define(d, "AFTER", after);
-        kiln_draft_define(d, "SUBTRACTED_CHANNEL", lrn->subtracted_channel);
-        kiln_draft_define_float(d, "ALPHA", lrn->alpha);
-        kiln_draft_define_float(d, "BETA", lrn->beta);
-        kiln_draft_define_float(d, "BIAS", lrn->bias);
+        define_lrn(d, width);
         add_input_and_output(d);
-        double instructions = 60 + (double)width * (double)(before + after + 16);
-        kiln_draft_propose(d, "lrn.cl", kiln_draft_spread(d, items, instructions), "lrn %d", width);
+        kiln_draft_propose(d, "lrn.cl",
+                           kiln_draft_spread(d, items, 40 + lrn_instructions(d, width)), "lrn %d",
+                           width);
     }
 }
