@@ -2,6 +2,9 @@
 # Set-up steps that ./bootstrap and .ci/run share. They run in the repository's root, and do nothing
 # when what they need is there.
 
+# pip is told not to compile modules, so Python has to keep those that it compiles on first use.
+unset PYTHONDONTWRITEBYTECODE
+
 test_options=(-DKILN_BUILD_TESTS=ON -DKILN_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$PWD/.venv/bin/python")
 
 # Prints the Debian packages that the build's kiln_require and kiln_note_missing calls name.
