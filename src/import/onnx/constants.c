@@ -62,7 +62,7 @@ static kiln_tensor *range(kiln_onnx_node *n) {
 const kiln_onnx_operator kiln_onnx_constants[] = {
     {"Constant", constant, 0, 0, "value value_float value_floats value_int value_ints"},
     {"ConstantOfShape", constant_of_shape, 1, 1, "value"},
-    {"Range", range, 3, 3},
+    {"Range", range, 3, 3, "stash_type=1|11"},
     {"Shape", shape, 1, 1, "start end"},
     {"Size", size, 1, 1},
     {0},

@@ -137,7 +137,7 @@ static kiln_tensor *where(kiln_onnx_node *n) {
     return kiln_emit(n->b, KILN_OP_WHERE, NULL, inputs, 3);
 }
 
-/* `saturate` concerns only 8-bit floats, which are refused. */
+/* `round_mode` and `saturate` concern only 8-bit floats, which are refused. */
 static kiln_tensor *cast(kiln_onnx_node *n) {
     return kiln_emit_cast(n->b, n->inputs[0], kiln_onnx_dtype(n->b, kiln_onnx_int(n, "to", 0)));
 }
@@ -211,8 +211,8 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Xor", logical_xor, 2, 2, NULL, KILN_BINARY_EQUAL},
     {"Where", where, 3, 3},
 
-    {"Cast", cast, 1, 1, "to=1|2|6|7|9|10|11 saturate"},
-    {"CastLike", cast_like, 2, 2, "saturate"},
+    {"Cast", cast, 1, 1, "to=1|2|6|7|9|10|11 round_mode saturate"},
+    {"CastLike", cast_like, 2, 2, "round_mode saturate"},
     {"Dropout", dropout, 1, 3, "ratio seed"},
     {"Identity", identity, 1, 1},
     {0},

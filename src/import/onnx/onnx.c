@@ -7,7 +7,7 @@
 
 enum {
     FIRST_OPSET = 7,
-    LAST_OPSET = 23,
+    LAST_OPSET = 29,
 };
 
 static kiln_status find_opset(const Kiln__Onnx__Model *model, int *out_opset) {

@@ -140,7 +140,9 @@ static kiln_tensor *space_to_depth(kiln_onnx_node *n) {
         return kiln_onnx_failed(n->b);
     int64_t height = in[2] / block, width = in[3] / block;
     x = kiln_emit_reshape(n->b, x, KILN_SHAPE(in[0], in[1], height, block, width, block));
-    x = kiln_emit_transpose(n->b, x, (int[]){0, 3, 5, 1, 2, 4});
+    bool is_channel_first = kiln_onnx_string_is(n, "mode", "CRD");
+    x = kiln_emit_transpose(
+        n->b, x, is_channel_first ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
     return kiln_emit_reshape(n->b, x, KILN_SHAPE(in[0], in[1] * block * block, height, width));
 }
 
@@ -150,7 +152,7 @@ const kiln_onnx_operator kiln_onnx_reshaping[] = {
     {"Expand", expand, 2, 2},
     {"Flatten", flatten, 1, 1, "axis"},
     {"Reshape", reshape, 2, 2, "allowzero"},
-    {"SpaceToDepth", space_to_depth, 1, 1, "blocksize"},
+    {"SpaceToDepth", space_to_depth, 1, 1, "blocksize mode=DCR|CRD"},
     {"Squeeze", squeeze, 1, 2, "axes"},
     {"Tile", tile, 2, 2},
     {"Transpose", transpose, 1, 1, "perm"},

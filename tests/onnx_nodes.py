@@ -1,0 +1,119 @@
+"""Runs ONNX's own node tests through `kiln run`, and counts passed, refused and wrong.
+
+    python3 tests/onnx_nodes.py [--device cpu] [--match TEXT] [--verbose]
+
+Inputs that kiln needs at import, such as shapes, axes and weights, become initializers. A case is
+refused if kiln exits with status 2, and wrong if it gives another answer or fails in another way.
+"""
+
+import argparse
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+import harness
+
+# The first input that is a setting, by operator. All later ones are too.
+FIRST_SETTING = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
+    """BatchNormalization Conv ConvTranspose Dropout Expand Pad Reshape Resize Slice Split Squeeze
+    Tile TopK Unsqueeze Upsample ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
+    ReduceMin ReduceProd ReduceSum ReduceSumSquare""".split(),  # noqa: SIM905
+    1,
+)
+
+
+def load_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return load_model_tests(kind="node")
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def write_case(case, folder):
+    """Writes the model and its inputs, and gives the options that name them."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    settings = {
+        name
+        for node in model.graph.node
+        for name in node.input[FIRST_SETTING.get(node.op_type, len(node.input)) :]
+    }
+    options = []
+    for port, value in zip(model.graph.input, map(as_array, case.data_sets[0][0]), strict=True):
+        if not isinstance(value, np.ndarray | np.generic):
+            continue
+        if port.name in settings:
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), port.name))
+        else:
+            path = folder / f"input{len(options)}.npy"
+            np.save(path, value)
+            options += ["--input", f"{port.name}={path}"]
+    onnx.save(model, folder / "model.onnx")
+    return [folder / "model.onnx", *options]
+
+
+def difference(case, actual, expected):
+    """Why an output is wrong, or None. kiln gives every floating type as float32."""
+    is_float = expected.dtype.kind == "f"
+    if (actual.shape, actual.dtype) != (expected.shape, np.float32 if is_float else expected.dtype):
+        return f"{actual.dtype}{actual.shape} in place of {expected.dtype}{expected.shape}"
+    if not is_float:
+        return None if np.array_equal(actual, expected) else "other values"
+    # ONNX's bounds on each element, or else kiln's on the tensor, of its own precision.
+    wide = expected.astype(np.float64)
+    bound = harness.TOLERANCE["fp16" if expected.dtype == np.float16 else "fp32"]
+    allowed = max(case.atol, bound * np.abs(wide[np.isfinite(wide)]).max(initial=0))
+    if np.allclose(actual, wide, rtol=case.rtol, atol=allowed, equal_nan=True):
+        return None
+    return f"{actual.ravel()[:8]} in place of {expected.ravel()[:8]}"
+
+
+def run_case(case, device):
+    """Gives "passed", "refused" or "wrong", and the reason."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        options = ["--device", device, "--precision", "fp32", "--threads", 1, "--no-tune"]
+        result = harness.Program(harness.PROGRAM)(
+            "run", *write_case(case, folder), "--output-dir", folder / "out", *options, status=None
+        )
+        if result.returncode:
+            reason = result.stderr.strip().replace(f"{folder}/", "")
+            return "refused" if result.returncode == 2 else "wrong", reason
+        for port, expected in zip(case.model.graph.output, case.data_sets[0][1], strict=True):
+            actual = np.load(folder / "out" / f"{port.name}.npy")
+            if reason := difference(case, actual, np.asarray(as_array(expected))):
+                return "wrong", f"{port.name}: {reason}"
+    return "passed", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--match", default="", help="keep the cases whose names hold this")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--verbose", action="store_true", help="also say why each is refused")
+    options = parser.parse_args()
+    cases = [case for case in load_cases() if options.match in case.name]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        results = list(pool.map(lambda case: run_case(case, options.device), cases))
+    for case, (verdict, reason) in zip(cases, results, strict=True):
+        if verdict == "wrong" or (verdict == "refused" and options.verbose):
+            print(verdict, case.name, reason)
+    counts = Counter(verdict for verdict, _ in results)
+    print(*(f"{counts[verdict]} {verdict}" for verdict in ("passed", "refused", "wrong")), sep=", ")
+    return 1 if counts["wrong"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
