@@ -59,8 +59,9 @@ kiln_status kiln_drop_identity(kiln_rewriter *r, kiln_node *node) {
     if (node->outputs[0]->is_output || !is_identity(node))
         return NULL;
     kiln_node *producer = node->inputs[0]->producer;
-    if (!producer && kiln_node_flops(node) > 0)
+    bool does_work = kiln_node_flops(node) > 0;
+    if (does_work && !producer)
         return NULL; /* no other node could stand for its layer */
     kiln_remove_node(r, node);
-    return producer ? kiln_node_inherit_layers(r->graph, producer, node) : NULL;
+    return does_work ? kiln_node_inherit_layers(r->graph, producer, node) : NULL;
 }
