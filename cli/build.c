@@ -1,13 +1,15 @@
 /* kiln build: one file that holds a model, its options and its tuned kernels. */
-#include "command.h"
+#include "picture_options.h"
 
 #include "measure/table.h"
+#include "vision/stored_options.h"
 
 #include <string.h>
 #include <sys/stat.h>
 
 typedef struct build_settings {
     const char *path;
+    kiln_vision_options vision;
 } build_settings;
 
 static kiln_status report(kiln_call *call, const kiln_engine *engine, const char *path) {
@@ -40,7 +42,9 @@ static kiln_status build(kiln_call *call) {
     kiln_engine *engine = NULL;
     KILN_TRY(kiln_call_open_model(call, &model));
     call->build.allow_seeded_weights = true;
-    kiln_status status = kiln_engine_build(model, &call->build, &engine);
+    kiln_status status = kiln_store_vision_options(model->source, &settings->vision);
+    if (!status)
+        status = kiln_engine_build(model, &call->build, &engine);
     if (!status)
         status = kiln_engine_save(engine, model, settings->path);
     if (!status && kiln_engine_describe(engine).has_seeded_weights)
@@ -64,13 +68,15 @@ const kiln_command kiln_build_command = {
     .usage = "MODEL [WEIGHTS] -o NET.kiln",
     .summary = "Write an engine file, which every command takes as MODEL",
     .details = "The file opens on any device and in later releases. The options given here become "
-               "its defaults.\nIt also holds compiled GPU kernels, so trust it as you would a "
+               "its defaults. It also holds compiled GPU kernels, so trust it as you would a "
                "program, or use --ignore-kernels.",
     .min_operands = 1,
     .max_operands = 2,
     .shared = KILN_TAKES_DEVICE | KILN_TAKES_PRECISION | KILN_TAKES_BATCH_LIST | KILN_TAKES_SHAPE |
               KILN_TAKES_OUTPUT | KILN_TAKES_KERNELS | KILN_TAKES_JSON,
-    .groups = {{options}},
+    .groups = {{options},
+               {kiln_picture_options, offsetof(build_settings, vision)},
+               {kiln_box_options, offsetof(build_settings, vision)}},
     .settings_size = sizeof(build_settings),
     .run = build,
 };

@@ -100,6 +100,14 @@ bool kiln_is_same_file(const char *a, const char *b) {
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+kiln_status kiln_call_protect(const kiln_call *call, const char *input_path) {
+    for (int i = 0; i < call->result_files.count; i++)
+        if (kiln_is_same_file(call->result_files.items[i], input_path))
+            return kiln_fail(KILN_BAD_ARGUMENT, "%s is an input, and would be overwritten",
+                             input_path);
+    return NULL;
+}
+
 kiln_status kiln_call_keep(kiln_call *call, kiln_blob *blob) {
     kiln_status status = KILN_APPEND(&call->arena, call->blobs, blob);
     if (status)

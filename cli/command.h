@@ -102,6 +102,9 @@ kiln_status kiln_call_add_shape(kiln_call *call, kiln_named_shape shape);
 /* Says on standard error that the weights are seeded, if the model has none. */
 void kiln_mention_seeded_weights(const kiln_model *model);
 
+/* Fails if one of the result files is this input. Operands are already checked. */
+kiln_status kiln_call_protect(const kiln_call *call, const char *input_path);
+
 /* Whether both paths lead to one plain file. */
 bool kiln_is_same_file(const char *a, const char *b);
 

@@ -1,15 +1,26 @@
 #include "commands.h"
 
 extern const kiln_command kiln_time_command, kiln_run_command, kiln_inspect_command,
-    kiln_verify_command, kiln_build_command, kiln_compare_command, kiln_devices_command;
-extern const kiln_command kiln_ck_tensorrt_time;
+    kiln_detect_command, kiln_classify_command, kiln_eval_command, kiln_verify_command,
+    kiln_build_command, kiln_compare_command, kiln_devices_command;
+extern const kiln_command kiln_ck_tensorrt_time, kiln_ck_tensorrt_test;
 
 const kiln_command *const kiln_commands[] = {
-    &kiln_time_command,  &kiln_run_command,     &kiln_inspect_command, &kiln_verify_command,
-    &kiln_build_command, &kiln_compare_command, &kiln_devices_command, NULL,
+    &kiln_time_command,
+    &kiln_run_command,
+    &kiln_inspect_command,
+    &kiln_detect_command,
+    &kiln_classify_command,
+    &kiln_eval_command,
+    &kiln_verify_command,
+    &kiln_build_command,
+    &kiln_compare_command,
+    &kiln_devices_command,
+    NULL,
 };
 
 const kiln_command *const kiln_ck_programs[] = {
     &kiln_ck_tensorrt_time,
+    &kiln_ck_tensorrt_test,
     NULL,
 };

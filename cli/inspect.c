@@ -187,7 +187,7 @@ const kiln_command kiln_inspect_command = {
     .summary = "List a network's layers, shapes, parameters and arithmetic",
     .details =
         "A multiply-add counts as two FLOP. For Darknet, Offset is the number of values that "
-        "the weights\nfile holds up to the end of the layer.",
+        "the weights file holds up to the end of the layer.",
     .min_operands = 1,
     .max_operands = 2,
     .shared = KILN_TAKES_BATCH | KILN_TAKES_SHAPE | KILN_TAKES_OUTPUT | KILN_TAKES_JSON,

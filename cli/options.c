@@ -99,14 +99,11 @@ static kiln_status check_result_files(kiln_call *call) {
                 kiln_is_same_file(path, call->result_files.items[k]))
                 return kiln_fail(KILN_BAD_ARGUMENT, "two results cannot both go to %s",
                                  strcmp(path, "-") == 0 ? "standard output" : path);
-        if (strcmp(path, "-") == 0)
-            continue;
-        for (int k = 0; k < call->operands.count; k++)
-            if (kiln_is_same_file(path, call->operands.items[k]))
-                return kiln_fail(KILN_BAD_ARGUMENT, "%s is an input, and would be overwritten",
-                                 path);
-        KILN_TRY(check_folder(call, path));
+        if (strcmp(path, "-") != 0)
+            KILN_TRY(check_folder(call, path));
     }
+    for (int i = 0; i < call->operands.count; i++)
+        KILN_TRY(kiln_call_protect(call, call->operands.items[i]));
     return NULL;
 }
 
@@ -156,10 +153,16 @@ static void append_option_help(const kiln_option *option, kiln_text *out) {
 
 void kiln_command_help(const kiln_command *command, const char *prefix, kiln_text *out) {
     const char *usage = command->usage ? command->usage : "";
-    kiln_text_printf(out, "usage: %s %s %s%s[OPTIONS]\n\n%s.\n", prefix, command->name, usage,
-                     *usage ? " " : "", command->summary);
+    kiln_text_printf(out, "usage: %s %s %s%s[OPTIONS]\n\n", prefix, command->name, usage,
+                     *usage ? " " : "");
+    kiln_paragraph(out, 0, "%s.", command->summary);
     if (command->details)
-        kiln_text_printf(out, "\n%s\n", command->details);
+        kiln_text_printf(out, "\n");
+    for (const char *line = command->details; line && *line;) {
+        int length = (int)strcspn(line, "\n");
+        kiln_paragraph(out, 0, "%.*s", length, line);
+        line += length + (line[length] != '\0');
+    }
     kiln_text_printf(out, "\nOptions:\n");
     bound_option found;
     for (int i = 0; option_at(command, i, &found); i++)

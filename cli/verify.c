@@ -354,7 +354,7 @@ const kiln_command kiln_verify_command = {
     .usage = "MODEL [WEIGHTS]",
     .summary = "Check a device against the reference, step by step",
     .details = "An error is the largest difference divided by the tensor's largest magnitude. A "
-               "step's own error is\nwhat it adds to the inputs that it really got. The exit "
+               "step's own error is what it adds to the inputs that it really got. The exit "
                "status is 1 if one is past the bound.",
     .min_operands = 1,
     .max_operands = 2,

@@ -1,5 +1,6 @@
 /* kiln ck tensorrt-time: that program's variables, lines and files, over a kiln profile. */
 #include "command.h"
+#include "variables.h"
 
 #include "base/utf8.h"
 #include "measure/report.h"
@@ -30,27 +31,20 @@ static const struct {
     [WEIGHTS] = {"CK_ENV_MODEL_CAFFE_WEIGHTS"},
     [INPUT_BLOB] = {"CK_CAFFE_MODEL_INPUT_BLOB_NAME", "data"},
     [OUTPUT_BLOB] = {"CK_CAFFE_MODEL_OUTPUT_BLOB_NAME", "prob"},
-    [BATCH] = {"CK_CAFFE_BATCH_SIZE", "1"},
-    [FP16] = {"CK_TENSORRT_ENABLE_FP16", "1"},
-    [CACHE] = {"CK_TENSORRT_ENABLE_CACHE", "1"},
+    [BATCH] = {"CK_CAFFE_BATCH_SIZE"},
+    [FP16] = {"CK_TENSORRT_ENABLE_FP16"},
+    [CACHE] = {"CK_TENSORRT_ENABLE_CACHE"},
     [PROFILE_PATH] = {"CK_TENSORRT_CJSON_PATH"},
     [LOG_PATH] = {"CK_TENSORRT_INFO_LOG"},
 };
 
 static const char *text_of(variable which) {
-    const char *value = getenv(variables[which].name);
-    return value ? value : variables[which].fallback;
+    return kiln_ck_text(variables[which].name, variables[which].fallback);
 }
 
-/* NULL if it is unset or empty. */
-static const char *path_of(variable which) {
-    const char *value = text_of(which);
-    return value && *value ? value : NULL;
-}
-
-/* As atoi reads it, so "yes" is 0. */
+/* Each of the numbers is 1 by default. */
 static int number_of(variable which) {
-    return (int)kiln_max(kiln_min(strtol(text_of(which), NULL, 10), INT32_MAX), INT32_MIN);
+    return kiln_ck_int(variables[which].name, 1);
 }
 
 static void append_setting(kiln_text *out, const char *name, const char *value) {
@@ -101,9 +95,9 @@ static kiln_status profile_engine(kiln_call *call, const kiln_engine *engine,
 }
 
 static kiln_status measure(kiln_call *call, kiln_text *log, kiln_profile **out_profile) {
-    for (int i = MODEL; i <= WEIGHTS; i++)
-        if (!path_of(i))
-            return kiln_fail(KILN_BAD_ARGUMENT, "%s is not set", variables[i].name);
+    const char *model_path, *weights_path;
+    KILN_TRY(kiln_ck_require(variables[MODEL].name, &model_path));
+    KILN_TRY(kiln_ck_require(variables[WEIGHTS].name, &weights_path));
     int batch = number_of(BATCH);
     if (batch < 1)
         return kiln_fail(KILN_BAD_ARGUMENT, "%s must be a whole number from 1 up, not '%s'",
@@ -119,7 +113,7 @@ static kiln_status measure(kiln_call *call, kiln_text *log, kiln_profile **out_p
 
     kiln_model *model;
     kiln_engine *engine = NULL;
-    KILN_TRY(kiln_model_open(path_of(MODEL), path_of(WEIGHTS), &model));
+    KILN_TRY(kiln_model_open(model_path, weights_path, &model));
     /* kiln caches kernels by their source, so the cache cannot be stale. No folder can be made
      * under /dev/null, which turns it off. */
     if (!number_of(CACHE))
@@ -171,11 +165,11 @@ static kiln_status write_profiler_json(kiln_call *call, const kiln_profile *prof
     kiln_text text = {0};
     add_layers(call, &json, profile, false);
     kiln_json_finish(&json, &text);
-    if (!path_of(PROFILE_PATH) && !text.failed) {
+    if (!text_of(PROFILE_PATH) && !text.failed) {
         kiln_clear_progress();
         fputs(text.data, stderr);
     }
-    return kiln_call_write(path_of(PROFILE_PATH), &text);
+    return kiln_call_write(text_of(PROFILE_PATH), &text);
 }
 
 static kiln_status write_results_json(kiln_call *call, const kiln_profile *profile) {
@@ -222,7 +216,7 @@ static kiln_status tensorrt_time(kiln_call *call) {
     else
         kiln_report_text(profile, (kiln_text_style){0}, &log);
     kiln_profile_free(profile);
-    kiln_status log_status = kiln_call_write(path_of(LOG_PATH), &log);
+    kiln_status log_status = kiln_call_write(text_of(LOG_PATH), &log);
     if (!status)
         return log_status;
     kiln_status_free(log_status);

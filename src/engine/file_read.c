@@ -151,7 +151,7 @@ static kiln_status read_section(reader *r, const cJSON *entry) {
                                &model->kernels.items[model->kernels.count - 1].bytes);
     }
     KILN_TRY(read_whole(kiln_json_get_number(entry, "role"), 0, INT32_MAX, &number));
-    if (strcmp(kind, "file") != 0 || !name || number > KILN_FILE_SIDE)
+    if (strcmp(kind, "file") != 0 || !name || number >= KILN_FILE_ROLES)
         return kiln_fail(KILN_UNSUPPORTED, "the engine file has a section that this kiln does not "
                                            "know; it is from a later release");
     KILN_TRY(KILN_APPEND(&model->arena, r->files, (kiln_source_file){number, name}));

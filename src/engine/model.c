@@ -128,6 +128,9 @@ kiln_status kiln_model_resolve_options(const kiln_model *model, const kiln_build
     KILN_TRY(check_options(&resolved));
     if (resolved.precision == KILN_PRECISION_AUTO)
         resolved.precision = defaults->precision;
+    if (resolved.precision == KILN_PRECISION_AUTO)
+        resolved.precision =
+            kiln_nvinfer_precision(kiln_source_nvinfer(model->source), &resolved.observer);
     if (!resolved.output_count) {
         resolved.outputs = defaults->outputs;
         resolved.output_count = defaults->output_count;

@@ -41,6 +41,16 @@ def test_the_first_format_still_opens(kiln, case, tmp_path):
     expect_answers(kiln, case, DATA / "version1.kiln", tmp_path, "--device", "cpu")
 
 
+def test_labels_and_preprocessing_travel_with_the_file(kiln, find_case, corpus, tmp_path):
+    case, model = find_case("darknet-yolo-fastest-1.1"), tmp_path / "net.kiln"
+    options = ["--labels", case.path("labels"), "--resize", "letterbox", "--threshold", 0.5]
+    kiln("build", *case.files, "--device", "cpu", *options, "-o", model)
+    picture = [corpus / "images" / "dog.jpg", "--device", "cpu"]
+    stored = kiln.json("detect", model, *picture)["images"]
+    assert stored == kiln.json("detect", *case.files, *picture, *options)["images"]
+    assert "car" in [box["label"] for box in stored[0]["boxes"]]
+
+
 def test_options_become_defaults_that_can_be_overridden(kiln, case, tmp_path):
     model = tmp_path / "net.kiln"
     channels = np.load(case.path("input")).shape[1]

@@ -35,29 +35,55 @@ int __wrap_posix_memalign(void **out, size_t alignment, size_t size) {
     return countdown-- == 0 ? ENOMEM : __real_posix_memalign(out, alignment, size);
 }
 
+/* What the stages make, each for the next. A stage first frees what it made before. */
 typedef struct life {
-    kiln_arena arena;
-    kiln_model *model, *saved;
+    char path[32];
+    kiln_model *model;
     kiln_engine *engine;
     kiln_graph *graph;
     kiln_profile *profile;
 } life;
 
-static kiln_status live(life *l, const char *path) {
-    kiln_build_options options = {.device = "cpu", .threads = 1};
+static const kiln_build_options options = {.device = "cpu", .threads = 1};
+
+static kiln_status build(life *l) {
+    kiln_engine_destroy(l->engine);
+    kiln_model_close(l->model);
+    l->engine = NULL;
     KILN_TRY(kiln_model_open(CASE ".cfg", CASE ".weights", &l->model));
-    KILN_TRY(kiln_engine_build(l->model, &options, &l->engine));
-    KILN_TRY(kiln_engine_save(l->engine, l->model, path));
-    KILN_TRY(kiln_model_open(path, NULL, &l->saved));
-    KILN_TRY(kiln_model_import(l->saved, &options, KILN_IMPORT_TO_RUN, &l->graph));
+    return kiln_engine_build(l->model, &options, &l->engine);
+}
 
+static kiln_status save(life *l) {
+    return kiln_engine_save(l->engine, l->model, l->path);
+}
+
+static kiln_status load(life *l) {
+    kiln_graph_destroy(l->graph);
+    kiln_model_close(l->model);
+    l->graph = NULL;
+    KILN_TRY(kiln_model_open(l->path, NULL, &l->model));
+    return kiln_model_import(l->model, &options, KILN_IMPORT_TO_RUN, &l->graph);
+}
+
+static kiln_status verify(life *l) {
+    kiln_arena arena = {0};
     kiln_verification job = {l->engine, l->graph, .bound = kiln_tolerance(KILN_PRECISION_FP32)};
-    KILN_TRY(kiln_seeded_inputs(l->graph, &l->arena, &job.inputs));
-    KILN_TRY(kiln_verify(&job, &l->arena));
-    assert_true(job.passed);
+    kiln_status status = kiln_seeded_inputs(l->graph, &arena, &job.inputs);
+    if (!status)
+        status = kiln_verify(&job, &arena);
+    kiln_arena_free(&arena);
+    assert_true(status || job.passed);
+    return status;
+}
 
+static kiln_status profile(life *l) {
+    kiln_profile_free(l->profile);
     kiln_profile_options timing = {.runs = 1, .warmup_runs = 1, .skip_ceilings = true};
-    KILN_TRY(kiln_engine_profile(l->engine, &timing, &l->profile));
+    return kiln_engine_profile(l->engine, &timing, &l->profile);
+}
+
+static kiln_status report(life *l) {
     for (int format = KILN_REPORT_TEXT; format <= KILN_REPORT_TRTEXEC; format++) {
         char *text;
         KILN_TRY(kiln_profile_report(l->profile, format, &text));
@@ -66,31 +92,34 @@ static kiln_status live(life *l, const char *path) {
     return NULL;
 }
 
+static void fail_each_allocation(kiln_status (*stage)(life *), life *l) {
+    for (long position = 0, failures = 0;; position++) {
+        countdown = position;
+        kiln_status status = stage(l);
+        bool was_failed = countdown < 0;
+        countdown = -1;
+        if (!was_failed) {
+            KILN_EXPECT_OK(status);
+            assert_true(failures > 0);
+            return;
+        }
+        failures += status != NULL;
+        kiln_status_free(status);
+    }
+}
+
 static void every_failed_allocation_is_an_error(void **state) {
     (void)state;
-    char path[] = "/tmp/kiln-test-XXXXXX";
-    close(mkstemp(path));
-    int failures = 0;
-    bool was_failed = true;
-    for (long position = 0; was_failed; position++) {
-        life l = {0};
-        countdown = position;
-        kiln_status status = live(&l, path);
-        was_failed = countdown < 0;
-        countdown = -1;
-        failures += status != NULL;
-        if (!was_failed)
-            KILN_EXPECT_OK(status);
-        kiln_status_free(status);
-        kiln_profile_free(l.profile);
-        kiln_graph_destroy(l.graph);
-        kiln_engine_destroy(l.engine);
-        kiln_model_close(l.saved);
-        kiln_model_close(l.model);
-        kiln_arena_free(&l.arena);
-    }
-    unlink(path);
-    assert_true(failures > 100);
+    kiln_status (*const stages[])(life *) = {build, save, load, verify, profile, report};
+    life l = {.path = "/tmp/kiln-test-XXXXXX"};
+    close(mkstemp(l.path));
+    for (size_t i = 0; i < KILN_COUNT_OF(stages); i++)
+        fail_each_allocation(stages[i], &l);
+    kiln_profile_free(l.profile);
+    kiln_graph_destroy(l.graph);
+    kiln_engine_destroy(l.engine);
+    kiln_model_close(l.model);
+    unlink(l.path);
 }
 
 int main(void) {
