@@ -53,7 +53,7 @@ static const struct {
     {"\xfe\xff", false, "is UTF-16 text; save it as UTF-8"},
 };
 
-static kiln_status refuse_impostor(const kiln_source_file *file) {
+kiln_status kiln_refuse_impostor(const kiln_source_file *file) {
     if (file->bytes->size == 0)
         return kiln_fail(KILN_BAD_INPUT, "%s: the file is empty", file->name);
     bool text = is_text(file->bytes);
@@ -104,9 +104,9 @@ static kiln_status check_weights(const kiln_source_file *weights, kiln_format fo
 
 kiln_status kiln_identify_format(const kiln_source_file *model, const kiln_source_file *weights,
                                  kiln_format *out_format) {
-    KILN_TRY(refuse_impostor(model));
+    KILN_TRY(kiln_refuse_impostor(model));
     if (weights->bytes)
-        KILN_TRY(refuse_impostor(weights));
+        KILN_TRY(kiln_refuse_impostor(weights));
     if (!is_text(model->bytes))
         return identify_binary(model, weights, out_format);
     if (model->bytes->size > KILN_MAX_TEXT_BYTES)

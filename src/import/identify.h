@@ -10,6 +10,9 @@ typedef enum kiln_format {
     KILN_FORMAT_ONNX,
 } kiln_format;
 
+/* Fails on an empty file, a Git LFS pointer, a saved web page, an archive and the like. */
+kiln_status kiln_refuse_impostor(const kiln_source_file *file);
+
 /* `weights->bytes` may be NULL. */
 kiln_status kiln_identify_format(const kiln_source_file *model, const kiln_source_file *weights,
                                  kiln_format *out_format);

@@ -1,6 +1,7 @@
 #include "vision/findings.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef KILN_LIST(kiln_candidate) candidate_list;
 
@@ -9,7 +10,8 @@ struct kiln_lane {
     kiln_context *context;
     kiln_arena arena;
     /* Each has a part for every slot. */
-    kiln_blob *pictures; /* packed pixels, or planes */
+    char *pictures; /* packed pixels, or planes; the context's, so that a GPU reads them in place */
+    size_t picture_bytes;
     kiln_tap *taps;
     int32_t *pages;
     kiln_placement *placements;
@@ -19,7 +21,9 @@ struct kiln_lane {
 static kiln_status allocate(kiln_lane *lane) {
     const kiln_vision_info *info = &lane->pipeline->info;
     KILN_TRY(kiln_context_create(info->engine, &lane->context));
-    KILN_TRY(kiln_blob_create(kiln_engine_input(info->engine, 0, 0).bytes, &lane->pictures));
+    size_t bytes = kiln_engine_input(info->engine, 0, 0).bytes;
+    lane->pictures = memset(kiln_context_input_buffer(lane->context, 0, 0), 0, bytes);
+    lane->picture_bytes = bytes / info->batch;
     lane->taps =
         KILN_NEW(&lane->arena, kiln_tap, (size_t)info->batch * (info->height + info->width));
     lane->pages = KILN_NEW(&lane->arena, int32_t, info->batch);
@@ -48,7 +52,6 @@ void kiln_lane_destroy(kiln_lane *lane) {
     if (!lane)
         return;
     kiln_context_destroy(lane->context);
-    kiln_blob_release(lane->pictures);
     kiln_arena_free(&lane->arena);
     free(lane);
 }
@@ -57,8 +60,7 @@ kiln_status kiln_lane_put(kiln_lane *lane, int slot, const kiln_image *image) {
     const kiln_pipeline *pipeline = lane->pipeline;
     const kiln_sample_attrs *attrs = &pipeline->sampler.attrs;
     kiln_tap *taps = lane->taps + (size_t)slot * (attrs->height + attrs->width);
-    void *picture =
-        (char *)lane->pictures->data + lane->pictures->size / pipeline->info.batch * slot;
+    void *picture = lane->pictures + lane->picture_bytes * slot;
     KILN_TRY(kiln_place_picture(&pipeline->sampler, image, taps, &lane->placements[slot]));
     if (pipeline->samples_on_device)
         kiln_pack_picture(attrs, image, taps, lane->scratch_columns, picture);
@@ -71,7 +73,7 @@ kiln_status kiln_lane_put(kiln_lane *lane, int slot, const kiln_image *image) {
 static kiln_status run_page(kiln_lane *lane, int page) {
     for (int slot = 0; slot < lane->pipeline->info.batch; slot++)
         lane->pages[slot] = page;
-    const void *inputs[] = {lane->pictures->data, lane->taps, lane->pages};
+    const void *inputs[] = {lane->pictures, lane->taps, lane->pages};
     if (!lane->pipeline->samples_on_device)
         inputs[1] = lane->pages;
     return kiln_context_run(lane->context, &(kiln_request){.inputs = inputs});
