@@ -21,9 +21,8 @@ static kiln_status find_opset(const Kiln__Onnx__Model *model, int *out_opset) {
                              "it for one of those, or use onnx.version_converter",
                              version, FIRST_OPSET, LAST_OPSET);
         *out_opset = (int)version;
-        return NULL;
     }
-    return kiln_fail(KILN_BAD_INPUT, "is truncated or damaged: it names no opset of ONNX");
+    return NULL;
 }
 
 /* An initializer's values count as parameters of the first layer that reads them. */
@@ -143,6 +142,8 @@ static kiln_status convert_model(const kiln_import_job *job, const Kiln__Onnx__M
     KILN_TRY(check_graph(graph));
     KILN_TRY(find_opset(model, &onnx.opset));
     KILN_TRY(kiln_onnx_check_support(graph, job->scratch));
+    if (!onnx.opset)
+        return kiln_fail(KILN_BAD_INPUT, "is truncated or damaged: it names no opset of ONNX");
     for (size_t i = 0; i < graph->n_initializer; i++)
         KILN_TRY(kiln_map_put(job->scratch, &onnx.initializers, graph->initializer[i]->name,
                               graph->initializer[i]));

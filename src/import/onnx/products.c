@@ -2,73 +2,65 @@
  * takes on the bias and activation after it. */
 #include "import/onnx/onnx.h"
 
-static kiln_tensor *transposed(kiln_builder *b, kiln_tensor *matrix) {
-    return kiln_emit_transpose(b, matrix, (int[]){1, 0});
-}
-
-static bool check_depth(kiln_onnx_node *n, int64_t left, int64_t right) {
-    if (left != right)
-        kiln_builder_fail(n->b, "matrices of shapes %s and %s cannot be multiplied",
-                          kiln_shape_name(&n->inputs[0]->shape).text,
-                          kiln_shape_name(&n->inputs[1]->shape).text);
-    return !n->b->status;
-}
-
-static bool is_bias(const kiln_tensor *addend, int64_t columns) {
-    const kiln_shape *shape = &addend->shape;
-    return addend->is_constant && shape->rank > 0 && shape->dims[shape->rank - 1] == columns &&
-           kiln_shape_elements(shape) == columns;
-}
-
-static kiln_tensor *gemm(kiln_onnx_node *n) {
-    kiln_builder *b = n->b;
-    kiln_tensor *left = n->inputs[0], *right = n->inputs[1], *addend = n->inputs[2], *product;
-    if (left->shape.rank != 2 || right->shape.rank != 2 || (addend && addend->shape.rank > 2))
-        return kiln_builder_fail(b, "its inputs must be matrices");
-    bool is_by_column = kiln_onnx_int(n, "transB", 0);
-    float alpha = kiln_onnx_float(n, "alpha", 1), beta = kiln_onnx_float(n, "beta", 1);
-    left = kiln_onnx_int(n, "transA", 0) ? transposed(b, left) : left;
-    addend = addend && beta != 0 ? kiln_emit_linear(b, addend, beta, 0) : NULL;
-    if (!check_depth(n, left->shape.dims[1], right->shape.dims[is_by_column]))
-        return kiln_onnx_failed(b);
-
-    int64_t columns = right->shape.dims[!is_by_column];
-    if (right->is_constant) {
-        kiln_tensor *weights = is_by_column ? right : transposed(b, right);
-        if (addend && alpha == 1 && is_bias(addend, columns))
-            return kiln_emit_dense(b, left, 1, weights,
-                                   kiln_emit_reshape(b, addend, KILN_SHAPE(columns)));
-        product = kiln_emit_dense(b, left, 1, weights, NULL);
-    } else {
-        kiln_tensor *inputs[] = {left, is_by_column ? transposed(b, right) : right};
-        product = kiln_emit(b, KILN_OP_MATMUL, NULL, inputs, 2);
+/* Swaps the last two axes, if there are two. */
+static kiln_tensor *transposed(kiln_builder *b, kiln_tensor *x) {
+    int order[KILN_MAX_RANK] = {0, 1, 2, 3, 4, 5}, last = x->shape.rank - 1;
+    if (last > 0) {
+        order[last] = last - 1;
+        order[last - 1] = last;
     }
-    product = kiln_emit_linear(b, product, alpha, 0);
-    return addend ? kiln_emit_binary(b, KILN_BINARY_ADD, product, addend) : product;
+    return kiln_emit_transpose(b, x, order);
+}
+
+/* Checks that the rows of `left` are as long as an axis of `right`. */
+static bool check_depth(kiln_builder *b, const kiln_tensor *left, const kiln_tensor *right, int axis) {
+    if (left->shape.rank == 0 || right->shape.rank == 0 ||
+        left->shape.dims[left->shape.rank - 1] != right->shape.dims[axis])
+        kiln_builder_fail(b, "matrices of shapes %s and %s cannot be multiplied",
+                          kiln_shape_name(&left->shape).text, kiln_shape_name(&right->shape).text);
+    return !b->status;
 }
 
 /* As in NumPy, a vector is a row on the left and a column on the right. */
-static kiln_tensor *matmul(kiln_onnx_node *n) {
-    kiln_builder *b = n->b;
-    kiln_tensor *left = n->inputs[0], *right = n->inputs[1];
+static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *right) {
     int left_rank = left->shape.rank, right_rank = right->shape.rank;
-    if (left_rank == 0 || right_rank == 0)
-        return kiln_builder_fail(b, "a scalar is no matrix");
-    if (!check_depth(n, left->shape.dims[left_rank - 1],
-                     right->shape.dims[kiln_max(right_rank - 2, 0)]))
+    if (!check_depth(b, left, right, right_rank > 1 ? right_rank - 2 : 0))
         return kiln_onnx_failed(b);
     if (right->is_constant && right_rank == 2)
         return kiln_emit_dense(b, left, left_rank - 1, transposed(b, right), NULL);
 
     if (right_rank == 1)
         right = kiln_emit_reshape(b, right, KILN_SHAPE(right->shape.dims[0], 1));
-    int rank = (int)kiln_max(left_rank, right->shape.rank);
+    int rank = (int)kiln_max(kiln_max(left_rank, right_rank), 2);
     left = kiln_emit_raise_rank(b, left, rank);
     right = kiln_emit_raise_rank(b, right, rank);
     kiln_tensor *product = kiln_emit(b, KILN_OP_MATMUL, NULL, (kiln_tensor *[]){left, right}, 2);
-    unsigned added = (unsigned)(left_rank == 1) << (rank - 2) | (unsigned)(right_rank == 1)
-                                                                    << (rank - 1);
+    unsigned added = (unsigned)(left_rank == 1) << (rank - 2) | (unsigned)(right_rank == 1) << (rank - 1);
     return kiln_onnx_drop_axes(b, product, added);
+}
+
+static kiln_tensor *matmul(kiln_onnx_node *n) {
+    return multiply(n->b, n->inputs[0], n->inputs[1]);
+}
+
+/* The passes fold alpha and a constant C into the convolution. */
+static kiln_tensor *gemm(kiln_onnx_node *n) {
+    kiln_builder *b = n->b;
+    kiln_tensor *left = n->inputs[0], *right = n->inputs[1], *addend = n->inputs[2], *product;
+    if (right->shape.rank != 2 || (left->shape.rank != 2 && n->onnx->opset < 29))
+        return kiln_builder_fail(b, "its inputs must be matrices");
+    left = kiln_onnx_int(n, "transA", 0) ? transposed(b, left) : left;
+    if (!kiln_onnx_int(n, "transB", 0))
+        product = multiply(b, left, right);
+    else if (right->is_constant && check_depth(b, left, right, 1))
+        product = kiln_emit_dense(b, left, left->shape.rank - 1, right, NULL);
+    else
+        product = multiply(b, left, transposed(b, right));
+    product = kiln_emit_linear(b, product, kiln_onnx_float(n, "alpha", 1), 0);
+    float beta = kiln_onnx_float(n, "beta", 1);
+    if (!addend || beta == 0)
+        return product;
+    return kiln_emit_binary(b, KILN_BINARY_ADD, product, kiln_emit_linear(b, addend, beta, 0));
 }
 
 const kiln_onnx_operator kiln_onnx_products[] = {

@@ -8,6 +8,7 @@
 /* One axis goes from `input` cells to `output`, at the scale up / down. */
 typedef struct scaling {
     int64_t input, output, up, down;
+    float cut_before, cut_after; /* tf_crop_and_resize: the shares of the axis that are left out */
 } scaling;
 
 /* Output cell i samples (i * step + origin) / denominator. The denominator is even. */
@@ -16,7 +17,7 @@ typedef struct sampling {
 } sampling;
 
 static bool changes(scaling s) {
-    return s.input != s.output || s.up != s.down;
+    return s.input != s.output || s.up != s.down || s.cut_before != 0 || s.cut_after != 0;
 }
 
 /* Finds the simplest fraction that rounds to `scale`, so that 0.6 is 3 / 5 and ties stay ties. */
@@ -99,6 +100,21 @@ static bool maps_by(kiln_onnx_node *n, const char *mode) {
     return kiln_onnx_string_is(n, "coordinate_transformation_mode", mode);
 }
 
+static void read_region(kiln_onnx_node *n, scaling *axes) {
+    int rank = n->inputs[0]->shape.rank;
+    kiln_onnx_list region = kiln_onnx_floats(n, "roi", 1), listed = kiln_onnx_ints(n, "axes", KILN_ONNX_NO_SLOT);
+    int count = listed.is_given ? listed.count : rank;
+    if (!kiln_onnx_ints(n, "sizes", 3).count || !(kiln_onnx_string_is(n, "mode", "linear") || kiln_onnx_string_is(n, "mode", "cubic")))
+        kiln_onnx_refuse(n->b, "tf_crop_and_resize is supported only with sizes, and in linear or cubic mode");
+    if (region.count != 2 * count)
+        kiln_builder_fail(n->b, "its region needs a start and an end for each of %d axes", count);
+    for (int i = 0; i < count && !n->b->status; i++) {
+        scaling *s = &axes[listed.is_given ? kiln_onnx_axis(n->b, listed.ints[i], rank) : i];
+        s->cut_before = region.floats[i];
+        s->cut_after = 1 - region.floats[count + i];
+    }
+}
+
 static sampling map_coordinates(kiln_onnx_node *n, scaling s) {
     sampling map = {2 * s.down, s.down - s.up, 2 * s.up}; /* half_pixel */
     if (is_early_form(n) || maps_by(n, "asymmetric") ||
@@ -168,60 +184,72 @@ static kiln_tensor *resize_map(kiln_onnx_node *n, kiln_tensor *x, scaling height
     return kiln_emit(n->b, KILN_OP_RESIZE, &attrs, &x, 1);
 }
 
-/* Whether the weights differ from the RESIZE operator's: the filter is wider when shrinking with
- * antialiasing, or loses its taps outside the image. */
+/* Whether the RESIZE operator falls short: for a region, for a filter that antialiasing widens, and
+ * for one that loses its taps outside the image. */
 static bool needs_matrix(kiln_onnx_node *n, scaling s) {
     kiln_resize_attrs resize = read_kind(n);
     return changes(s) && resize.kind != KILN_RESIZE_FLOOR &&
-           ((kiln_onnx_int(n, "antialias", 0) && s.up < s.down) ||
+           (maps_by(n, "tf_crop_and_resize") || (kiln_onnx_int(n, "antialias", 0) && s.up < s.down) ||
             (kiln_onnx_int(n, "exclude_outside", 0) && resize.kind == KILN_RESIZE_CUBIC));
 }
 
-/* The matrix [output][input] that resizes one axis. */
-static kiln_tensor *filter_matrix(kiln_onnx_node *n, scaling s) {
+/* Fills one row of a zeroed matrix with the weights that sample the input at `centre`. */
+static void fill_filter(kiln_onnx_node *n, scaling s, double centre, float *row) {
     kiln_resize_attrs resize = read_kind(n);
-    sampling map = map_coordinates(n, s);
-    double width = kiln_onnx_int(n, "antialias", 0) ? fmax((double)s.down / (double)s.up, 1) : 1;
+    double width = kiln_onnx_int(n, "antialias", 0) ? fmax((double)s.down / (double)s.up, 1) : 1, total = 0;
     bool excludes_outside = kiln_onnx_int(n, "exclude_outside", 0);
-    kiln_tensor *matrix;
-    float *row = kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(s.output, s.input), &matrix);
-    for (int64_t i = 0; row && i < s.output; i++, row += s.input) {
-        double centre = (double)(i * map.step + map.origin) / (double)map.denominator, total = 0;
-        for (int64_t cell = (int64_t)ceil(centre - 2 * width); (double)cell < centre + 2 * width;
-             cell++) {
-            if (excludes_outside && cell != kiln_clamp_index(cell, s.input))
-                continue;
-            double weight = kiln_resize_weight(&resize, fabs((double)cell - centre) / width);
-            row[kiln_clamp_index(cell, s.input)] += (float)weight;
-            total += weight;
-        }
-        for (int64_t cell = 0; cell < s.input; cell++)
-            row[cell] /= (float)total;
+    for (int64_t cell = (int64_t)ceil(centre - 2 * width); (double)cell < centre + 2 * width; cell++) {
+        if (excludes_outside && cell != kiln_clamp_index(cell, s.input))
+            continue;
+        double weight = kiln_resize_weight(&resize, fabs((double)cell - centre) / width);
+        row[kiln_clamp_index(cell, s.input)] += (float)weight;
+        total += weight;
     }
-    return matrix;
+    for (int64_t cell = 0; cell < s.input; cell++)
+        row[cell] /= (float)total;
+}
+
+static double region_coordinate(scaling s, int64_t index) {
+    double progress = s.output > 1 ? (double)index / (double)(s.output - 1) : 0.5;
+    return (s.cut_before * (1 - progress) + (1.0 - s.cut_after) * progress) * (double)(s.input - 1);
+}
+
+/* Resizes axis 2 of 4 with a matrix [output][input]. A cell outside a region gets no weights, and a
+ * term of its own. */
+static kiln_tensor *resize_by_matrix(kiln_onnx_node *n, kiln_tensor *x, scaling s) {
+    bool crops = maps_by(n, "tf_crop_and_resize");
+    sampling map = map_coordinates(n, s);
+    kiln_tensor *matrix, *terms;
+    float *rows = kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(1, 1, s.output, s.input), &matrix);
+    float *outside = kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(s.output, 1), &terms);
+    for (int64_t i = 0; rows && outside && i < s.output; i++) {
+        double centre = crops ? region_coordinate(s, i) : (double)(i * map.step + map.origin) / (double)map.denominator;
+        if (!crops || (centre >= 0 && centre <= (double)(s.input - 1)))
+            fill_filter(n, s, centre, rows + i * s.input);
+        else
+            outside[i] = kiln_onnx_float(n, "extrapolation_value", 0);
+    }
+    x = kiln_emit(n->b, KILN_OP_MATMUL, NULL, (kiln_tensor *[]){matrix, x}, 2);
+    return crops ? kiln_emit_binary(n->b, KILN_BINARY_ADD, x, terms) : x;
 }
 
 static kiln_tensor *resize_axis(kiln_onnx_node *n, kiln_tensor *x, int axis, scaling s) {
     kiln_shape shape = x->shape;
-    int64_t outer = kiln_shape_span(&shape, 0, axis),
-            inner = kiln_shape_span(&shape, axis + 1, shape.rank);
+    int64_t outer = kiln_shape_span(&shape, 0, axis), inner = kiln_shape_span(&shape, axis + 1, shape.rank);
     shape.dims[axis] = s.output;
     x = kiln_emit_reshape(n->b, x, KILN_SHAPE(1, outer, s.input, inner));
-    if (needs_matrix(n, s))
-        x = kiln_emit(n->b, KILN_OP_MATMUL, NULL,
-                      (kiln_tensor *[]){kiln_emit_raise_rank(n->b, filter_matrix(n, s), 4), x}, 2);
-    else
-        x = resize_map(n, x, s, (scaling){inner, inner, 1, 1});
+    x = needs_matrix(n, s) ? resize_by_matrix(n, x, s) : resize_map(n, x, s, (scaling){inner, inner, 1, 1});
     return kiln_emit_reshape(n->b, x, shape);
 }
 
-/* The region and the extrapolation value concern only tf_crop_and_resize, which is refused. */
 static kiln_tensor *resize(kiln_onnx_node *n) {
     kiln_tensor *x = n->inputs[0];
     scaling axes[KILN_MAX_RANK];
     if (is_early_form(n) && (n->input_count > 2 || n->stored->n_attribute > 1U + !n->inputs[1]))
         return kiln_builder_fail(n->b, "before opset 11 it takes only scales and a mode");
     read_scalings(n, axes);
+    if (maps_by(n, "tf_crop_and_resize"))
+        read_region(n, axes);
     int left = x->shape.rank;
     if (!n->b->status && left == 4 && (changes(axes[2]) || changes(axes[3])) &&
         !needs_matrix(n, axes[2]) && !needs_matrix(n, axes[3])) {
@@ -237,7 +265,8 @@ static kiln_tensor *resize(kiln_onnx_node *n) {
 const kiln_onnx_operator kiln_onnx_resizing[] = {
     {"Resize", resize, 1, 4,
      "antialias axes coordinate_transformation_mode=half_pixel|half_pixel_symmetric|"
-     "pytorch_half_pixel|align_corners|asymmetric|tf_half_pixel_for_nn cubic_coeff_a "
+     "pytorch_half_pixel|align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize "
+"cubic_coeff_a "
      "exclude_outside extrapolation_value keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
      "mode=nearest|linear|cubic nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil"},
     {"Upsample", resize, 1, 2, "mode=nearest|linear|bilinear scales"},

@@ -199,8 +199,12 @@ static kiln_tensor *pool(kiln_onnx_node *n, int kind) {
     int count = spatial_count(n);
     axis_window axes[MAX_AXES] = {no_window, no_window, no_window};
     for (int axis = 0; axis < count; axis++) {
-        axes[MAX_AXES - count + axis] = read_axis(n, axis, count, NULL);
-        pad_sliding(n, &axes[MAX_AXES - count + axis]);
+        axis_window *w = &axes[MAX_AXES - count + axis];
+        *w = read_axis(n, axis, count, NULL);
+        pad_sliding(n, w);
+        /* ONNX's own tests count the overhang of a dilated window, and runtimes do not. */
+        if (kind == KILN_POOL_MEAN_PADDED && w->overhang && w->dilation > 1)
+            kiln_onnx_refuse(b, "dilations, ceil_mode and count_include_pad together are ambiguous");
     }
     kiln_dtype dtype = n->inputs[0]->dtype == KILN_UINT8 ? KILN_UINT8 : KILN_FLOAT32;
     kiln_tensor *x =
