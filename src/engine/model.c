@@ -1,6 +1,7 @@
 #include "engine/model.h"
 
 #include "engine/file.h"
+#include "import/identify.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,7 @@ static kiln_status read_model(kiln_model *model, const kiln_source_file *files, 
         return kiln_annotate(kiln_engine_file_read(files[0].bytes, model), "%s", name);
     }
     if (files[0].bytes && suffix && strcasecmp(suffix, ".kiln") == 0) {
+        KILN_TRY(kiln_refuse_impostor(&files[0]));
         return kiln_fail(KILN_BAD_INPUT, "%s is not an engine file, or its first bytes are damaged",
                          name);
     }

@@ -1,0 +1,103 @@
+"""kiln detect on the output layouts of YOLOv5 and YOLOv8 exports."""
+
+import numpy as np
+import pytest
+
+from caffe_files import field
+from pictures import assert_same_boxes, corners, noise, reported, save, suppress, to_pixels
+
+SIZE = 64
+CELLS = 8 * 8 + 4 * 4 + 2 * 2
+NAMES = "{0: 'cat', 1: \"l'oie\", 2: 'sea lion'}"
+
+
+def port(name, shape):
+    dims = b"".join(field(1, field(1, dim)) for dim in shape)
+    return field(1, name) + field(2, field(1, field(1, 1) + field(2, dims)))
+
+
+def constant(name, array):
+    dims = b"".join(field(1, dim) for dim in array.shape)
+    return dims + field(2, 1) + field(8, name) + field(9, array.astype(np.float32).tobytes())
+
+
+def node(operator, inputs, output):
+    return b"".join(field(1, name) for name in inputs) + field(2, output) + field(4, operator)
+
+
+def onnx_model(path, output, names=None):
+    """Gives `output`, whatever the picture."""
+    nodes = [
+        node("Flatten", ["images"], "flat"),
+        node("MatMul", ["flat", "zeros"], "zero"),
+        node("Add", ["zero", "values"], "output0"),
+    ]
+    graph = b"".join(field(1, each) for each in nodes)
+    graph += field(5, constant("zeros", np.zeros((3 * SIZE * SIZE, 1))))
+    graph += field(5, constant("values", output[None]))
+    graph += field(11, port("images", [1, 3, SIZE, SIZE]))
+    graph += field(12, port("output0", [1, *output.shape]))
+    metadata = field(14, field(1, "names") + field(2, names)) if names else b""
+    path.write_bytes(field(1, 8) + field(7, graph) + field(8, field(2, 13)) + metadata)
+    return path
+
+
+def rows(count, extra):
+    """Centres and sizes in the network's pixels, then `extra` numbers from 0 to 1."""
+    random = np.random.default_rng(count).random((count, 4 + extra))
+    return random * ([SIZE, SIZE, 30, 30] + [1] * extra)
+
+
+def from_letterbox(boxes):
+    """A picture of 200 x 90 becomes 64 x 29, 17 rows down."""
+    moved = np.array(boxes)
+    moved[:, 2:] = (moved[:, 2:] - [0, 17, 0, 17]) / [SIZE, 29, SIZE, 29]
+    return to_pixels(moved, 200, 90)
+
+
+def best_classes(boxes, scores):
+    found = [corners(s.argmax(), s.max(), *box) for box, s in zip(boxes, scores, strict=True)]
+    return from_letterbox(suppress([box for box in found if box[1] > 0.25], 0.45))
+
+
+V5, V8 = rows(3 * CELLS, 4), rows(CELLS, 3)
+LAYOUTS = {
+    "v5": (V5, best_classes(V5[:, :4], V5[:, 4:5] * V5[:, 5:])),
+    "v8": (V8.T, best_classes(V8[:, :4], V8[:, 4:])),
+}
+
+
+@pytest.fixture
+def picture(tmp_path):
+    return save(tmp_path / "a.png", noise(90, 200))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layout_is_told_by_its_shape(kiln, tmp_path, picture, layout, device):
+    output, expected = LAYOUTS[layout]
+    model = onnx_model(tmp_path / "net.onnx", output)
+    report = kiln.json(
+        "detect", model, picture, "--device", device, "--precision", "fp32", "--no-tune"
+    )
+    assert_same_boxes(reported(report["images"][0]), expected)
+    assert "letterbox" in report["preprocessing"] and "scale 0.00392" in report["preprocessing"]
+
+
+def test_names_in_the_model_tell_classes_from_mask_coefficients(kiln, tmp_path, picture):
+    model = onnx_model(tmp_path / "net.onnx", np.vstack([V8.T, np.ones((32, CELLS))]), NAMES)
+    (image,) = kiln.json("detect", model, picture, "--device", "cpu")["images"]
+    assert_same_boxes(reported(image), LAYOUTS["v8"][1])
+    assert {box["label"] for box in image["boxes"]} == {"cat", "l'oie", "sea lion"}
+
+
+def test_rows_that_are_decoded_already(kiln, tmp_path, picture):
+    output = np.zeros((300, 6))
+    output[:2] = [[4, 20, 30, 40, 0.9, 2], [4, 20, 30, 41, 0.8, 2]]
+    model = onnx_model(tmp_path / "net.onnx", output, NAMES)
+    (image,) = kiln.json("detect", model, picture, "--device", "cpu")["images"]
+    assert_same_boxes(reported(image), from_letterbox(output[:2, [5, 4, 0, 1, 2, 3]]))
+
+
+def test_yolox_is_refused_and_not_misread(kiln, tmp_path, picture):
+    model = onnx_model(tmp_path / "net.onnx", rows(CELLS, 4))
+    assert "no detection head" in kiln("detect", model, picture, "--device", "cpu", status=2).stderr
