@@ -83,14 +83,24 @@ static kiln_precision overall_precision(const kiln_case_report *report) {
 /* ---- Text ---- */
 
 static const kiln_column columns[] = {
-    {"Case", KILN_COLUMN_WRAPPED},
+    {"Case", KILN_COLUMN_TEXT},
     {"Verdict", KILN_COLUMN_TEXT},
     {"Error"},
     {"Bound"},
     {"Time"},
     {"GFLOP/s"},
     {"GB/s"},
+    {"From", KILN_COLUMN_TEXT},
     {0},
+};
+
+/* Short forms of the commonest options, which keep a case on one line. The last fits any. */
+static const struct {
+    const char *option, *short_form;
+} short_forms[] = {
+    {"--shape ", ""},   {"--filters ", "f"},  {"--kernel ", "k"},
+    {"--stride ", "s"}, {"--dilation ", "d"}, {"--pad ", "p"},
+    {"--groups ", "g"}, {"--sampling ", ""},  {"--", ""},
 };
 
 static void add_number(kiln_table *table, double value, const char *text) {
@@ -101,14 +111,15 @@ static void add_error(kiln_table *table, double value) {
     kiln_table_cell(table, isnan(value) ? "-" : value == 0 ? "0" : "%.1e", value);
 }
 
-/* The options without their dashes, which fits more cases on one line. */
-static void add_label(kiln_table *table, const kiln_case_result *result, const char *arguments) {
+static void add_label(kiln_table *table, const char *arguments) {
     kiln_text label = {0};
-    if (result->tested->name)
-        kiln_text_printf(&label, "%s: ", result->tested->name);
     for (const char *dashes; (dashes = strstr(arguments, "--"));) {
-        kiln_text_append(&label, arguments, dashes - arguments);
-        arguments = dashes + (strncmp(dashes, "--shape ", 8) == 0 ? 8 : 2);
+        int i = 0;
+        while (strncmp(dashes, short_forms[i].option, strlen(short_forms[i].option)) != 0)
+            i++;
+        kiln_text_printf(&label, "%.*s%s", (int)(dashes - arguments), arguments,
+                         short_forms[i].short_form);
+        arguments = dashes + strlen(short_forms[i].option);
     }
     kiln_text_printf(&label, "%s", arguments);
     kiln_table_text(table, &label);
@@ -117,7 +128,7 @@ static void add_label(kiln_table *table, const kiln_case_result *result, const c
 static void add_row(kiln_table *table, const kiln_case_result *result, const char *arguments) {
     double gflops = result->flops ? billions_per_second(result->flops, result) : NAN;
     double gbytes = billions_per_second(result->bytes, result);
-    add_label(table, result, arguments);
+    add_label(table, arguments);
     kiln_table_cell(table, "%s", verdict_names[result->verdict]);
     kiln_table_color(table, result->verdict == KILN_CASE_PASSED ? KILN_GREEN : KILN_RED);
     add_error(table, result->error);
@@ -125,6 +136,7 @@ static void add_row(kiln_table *table, const kiln_case_result *result, const cha
     add_number(table, time_of(result), kiln_duration_text(time_of(result)).text);
     add_number(table, gflops, kiln_number_text(gflops).text);
     add_number(table, gbytes, kiln_number_text(gbytes).text);
+    kiln_table_cell(table, "%s", result->tested->name ? result->tested->name : "");
 }
 
 void kiln_case_report_text(const kiln_case_report *report, bool uses_color, kiln_text *out) {
