@@ -2,7 +2,8 @@
 # The stages of .ci/run.
 
 set_up_ci() {
-    set_up_tests ccache:ccache clang-format:clang-format clang-tidy:clang-tidy
+    set_up_tests ccache:ccache clang-format:clang-format clang-tidy:clang-tidy dot:graphviz \
+        gcc-aarch64-linux-gnu qemu-user
     install_python_packages .ci/requirements.txt
     # The packages compile the same files as the tests' build, so the cache serves them.
     export CMAKE_C_COMPILER_LAUNCHER=ccache
@@ -43,6 +44,10 @@ stage_sanitizers() {
 stage_threads() {
     build threads
     ctest --preset threads
+}
+
+stage_aarch64() {
+    .ci/check_aarch64.sh
 }
 
 stage_packages() {
