@@ -13,12 +13,25 @@ static kiln_tensor *transposed(kiln_builder *b, kiln_tensor *x) {
 }
 
 /* Checks that the rows of `left` are as long as an axis of `right`. */
-static bool check_depth(kiln_builder *b, const kiln_tensor *left, const kiln_tensor *right, int axis) {
+static bool check_depth(kiln_builder *b, const kiln_tensor *left, const kiln_tensor *right,
+                        int axis) {
     if (left->shape.rank == 0 || right->shape.rank == 0 ||
         left->shape.dims[left->shape.rank - 1] != right->shape.dims[axis])
         kiln_builder_fail(b, "matrices of shapes %s and %s cannot be multiplied",
                           kiln_shape_name(&left->shape).text, kiln_shape_name(&right->shape).text);
     return !b->status;
+}
+
+/* Weights are [out][in]. A channels-last picture stays a picture, so that the layer can take on a
+ * scale and a residual that come once it is channels-first again. */
+static kiln_tensor *dense(kiln_builder *b, kiln_tensor *x, kiln_tensor *weights) {
+    if (x->shape.rank != 4)
+        return kiln_emit_dense(b, x, x->shape.rank - 1, weights, NULL);
+    const int64_t *dims = weights->shape.dims;
+    weights = kiln_emit_reshape(b, weights, KILN_SHAPE(dims[0], dims[1], 1, 1));
+    x = kiln_emit_transpose(b, x, (int[]){0, 3, 1, 2});
+    x = kiln_emit_conv(b, x, weights, NULL, kiln_square_window(1, 1, 0), 1);
+    return kiln_emit_transpose(b, x, (int[]){0, 2, 3, 1});
 }
 
 /* As in NumPy, a vector is a row on the left and a column on the right. */
@@ -27,7 +40,7 @@ static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *ri
     if (!check_depth(b, left, right, right_rank > 1 ? right_rank - 2 : 0))
         return kiln_onnx_failed(b);
     if (right->is_constant && right_rank == 2)
-        return kiln_emit_dense(b, left, left_rank - 1, transposed(b, right), NULL);
+        return dense(b, left, transposed(b, right));
 
     if (right_rank == 1)
         right = kiln_emit_reshape(b, right, KILN_SHAPE(right->shape.dims[0], 1));
@@ -35,7 +48,8 @@ static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *ri
     left = kiln_emit_raise_rank(b, left, rank);
     right = kiln_emit_raise_rank(b, right, rank);
     kiln_tensor *product = kiln_emit(b, KILN_OP_MATMUL, NULL, (kiln_tensor *[]){left, right}, 2);
-    unsigned added = (unsigned)(left_rank == 1) << (rank - 2) | (unsigned)(right_rank == 1) << (rank - 1);
+    unsigned added = (unsigned)(left_rank == 1) << (rank - 2) | (unsigned)(right_rank == 1)
+                                                                    << (rank - 1);
     return kiln_onnx_drop_axes(b, product, added);
 }
 
@@ -53,7 +67,7 @@ static kiln_tensor *gemm(kiln_onnx_node *n) {
     if (!kiln_onnx_int(n, "transB", 0))
         product = multiply(b, left, right);
     else if (right->is_constant && check_depth(b, left, right, 1))
-        product = kiln_emit_dense(b, left, left->shape.rank - 1, right, NULL);
+        product = dense(b, left, right);
     else
         product = multiply(b, left, transposed(b, right));
     product = kiln_emit_linear(b, product, kiln_onnx_float(n, "alpha", 1), 0);

@@ -66,6 +66,21 @@ static kiln_tensor *unsqueeze(kiln_onnx_node *n) {
     return kiln_emit_reshape(n->b, x, shape);
 }
 
+/* Whether an order moves only axes of size 1, if it is valid. Gives the shape that it leads to. */
+static bool keeps_elements_in_place(const kiln_shape *x, const int *order, kiln_shape *out_shape) {
+    unsigned seen = 0;
+    int latest = -1;
+    out_shape->rank = x->rank;
+    for (int i = 0; i < x->rank; i++) {
+        out_shape->dims[i] = x->dims[order[i]];
+        if (seen >> order[i] & 1 || (out_shape->dims[i] != 1 && order[i] < latest))
+            return false;
+        seen |= 1U << order[i];
+        latest = out_shape->dims[i] != 1 ? order[i] : latest;
+    }
+    return true;
+}
+
 static kiln_tensor *transpose(kiln_onnx_node *n) {
     int rank = n->inputs[0]->shape.rank, order[KILN_MAX_RANK];
     kiln_onnx_list listed = kiln_onnx_ints(n, "perm", KILN_ONNX_NO_SLOT);
@@ -73,6 +88,9 @@ static kiln_tensor *transpose(kiln_onnx_node *n) {
         return kiln_builder_fail(n->b, "perm has %d items for %d dimensions", listed.count, rank);
     for (int i = 0; i < rank; i++)
         order[i] = listed.is_given ? kiln_onnx_axis(n->b, listed.ints[i], rank) : rank - 1 - i;
+    kiln_shape shape = {0};
+    if (rank != 4 && keeps_elements_in_place(&n->inputs[0]->shape, order, &shape))
+        return kiln_emit_reshape(n->b, n->inputs[0], shape); /* which fusions see through */
     return kiln_emit_transpose(n->b, n->inputs[0], order);
 }
 

@@ -102,10 +102,13 @@ static bool maps_by(kiln_onnx_node *n, const char *mode) {
 
 static void read_region(kiln_onnx_node *n, scaling *axes) {
     int rank = n->inputs[0]->shape.rank;
-    kiln_onnx_list region = kiln_onnx_floats(n, "roi", 1), listed = kiln_onnx_ints(n, "axes", KILN_ONNX_NO_SLOT);
+    kiln_onnx_list region = kiln_onnx_floats(n, "roi", 1),
+                   listed = kiln_onnx_ints(n, "axes", KILN_ONNX_NO_SLOT);
     int count = listed.is_given ? listed.count : rank;
-    if (!kiln_onnx_ints(n, "sizes", 3).count || !(kiln_onnx_string_is(n, "mode", "linear") || kiln_onnx_string_is(n, "mode", "cubic")))
-        kiln_onnx_refuse(n->b, "tf_crop_and_resize is supported only with sizes, and in linear or cubic mode");
+    if (!kiln_onnx_ints(n, "sizes", 3).count ||
+        !(kiln_onnx_string_is(n, "mode", "linear") || kiln_onnx_string_is(n, "mode", "cubic")))
+        kiln_onnx_refuse(
+            n->b, "tf_crop_and_resize is supported only with sizes, and in linear or cubic mode");
     if (region.count != 2 * count)
         kiln_builder_fail(n->b, "its region needs a start and an end for each of %d axes", count);
     for (int i = 0; i < count && !n->b->status; i++) {
@@ -189,16 +192,19 @@ static kiln_tensor *resize_map(kiln_onnx_node *n, kiln_tensor *x, scaling height
 static bool needs_matrix(kiln_onnx_node *n, scaling s) {
     kiln_resize_attrs resize = read_kind(n);
     return changes(s) && resize.kind != KILN_RESIZE_FLOOR &&
-           (maps_by(n, "tf_crop_and_resize") || (kiln_onnx_int(n, "antialias", 0) && s.up < s.down) ||
+           (maps_by(n, "tf_crop_and_resize") ||
+            (kiln_onnx_int(n, "antialias", 0) && s.up < s.down) ||
             (kiln_onnx_int(n, "exclude_outside", 0) && resize.kind == KILN_RESIZE_CUBIC));
 }
 
 /* Fills one row of a zeroed matrix with the weights that sample the input at `centre`. */
 static void fill_filter(kiln_onnx_node *n, scaling s, double centre, float *row) {
     kiln_resize_attrs resize = read_kind(n);
-    double width = kiln_onnx_int(n, "antialias", 0) ? fmax((double)s.down / (double)s.up, 1) : 1, total = 0;
+    double width = kiln_onnx_int(n, "antialias", 0) ? fmax((double)s.down / (double)s.up, 1) : 1,
+           total = 0;
     bool excludes_outside = kiln_onnx_int(n, "exclude_outside", 0);
-    for (int64_t cell = (int64_t)ceil(centre - 2 * width); (double)cell < centre + 2 * width; cell++) {
+    for (int64_t cell = (int64_t)ceil(centre - 2 * width); (double)cell < centre + 2 * width;
+         cell++) {
         if (excludes_outside && cell != kiln_clamp_index(cell, s.input))
             continue;
         double weight = kiln_resize_weight(&resize, fabs((double)cell - centre) / width);
@@ -220,10 +226,12 @@ static kiln_tensor *resize_by_matrix(kiln_onnx_node *n, kiln_tensor *x, scaling 
     bool crops = maps_by(n, "tf_crop_and_resize");
     sampling map = map_coordinates(n, s);
     kiln_tensor *matrix, *terms;
-    float *rows = kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(1, 1, s.output, s.input), &matrix);
+    float *rows =
+        kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(1, 1, s.output, s.input), &matrix);
     float *outside = kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(s.output, 1), &terms);
     for (int64_t i = 0; rows && outside && i < s.output; i++) {
-        double centre = crops ? region_coordinate(s, i) : (double)(i * map.step + map.origin) / (double)map.denominator;
+        double centre = crops ? region_coordinate(s, i)
+                              : (double)(i * map.step + map.origin) / (double)map.denominator;
         if (!crops || (centre >= 0 && centre <= (double)(s.input - 1)))
             fill_filter(n, s, centre, rows + i * s.input);
         else
@@ -235,10 +243,12 @@ static kiln_tensor *resize_by_matrix(kiln_onnx_node *n, kiln_tensor *x, scaling 
 
 static kiln_tensor *resize_axis(kiln_onnx_node *n, kiln_tensor *x, int axis, scaling s) {
     kiln_shape shape = x->shape;
-    int64_t outer = kiln_shape_span(&shape, 0, axis), inner = kiln_shape_span(&shape, axis + 1, shape.rank);
+    int64_t outer = kiln_shape_span(&shape, 0, axis),
+            inner = kiln_shape_span(&shape, axis + 1, shape.rank);
     shape.dims[axis] = s.output;
     x = kiln_emit_reshape(n->b, x, KILN_SHAPE(1, outer, s.input, inner));
-    x = needs_matrix(n, s) ? resize_by_matrix(n, x, s) : resize_map(n, x, s, (scaling){inner, inner, 1, 1});
+    x = needs_matrix(n, s) ? resize_by_matrix(n, x, s)
+                           : resize_map(n, x, s, (scaling){inner, inner, 1, 1});
     return kiln_emit_reshape(n->b, x, shape);
 }
 
@@ -266,7 +276,7 @@ const kiln_onnx_operator kiln_onnx_resizing[] = {
     {"Resize", resize, 1, 4,
      "antialias axes coordinate_transformation_mode=half_pixel|half_pixel_symmetric|"
      "pytorch_half_pixel|align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize "
-"cubic_coeff_a "
+     "cubic_coeff_a "
      "exclude_outside extrapolation_value keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
      "mode=nearest|linear|cubic nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil"},
     {"Upsample", resize, 1, 2, "mode=nearest|linear|bilinear scales"},

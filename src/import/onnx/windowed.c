@@ -204,7 +204,8 @@ static kiln_tensor *pool(kiln_onnx_node *n, int kind) {
         pad_sliding(n, w);
         /* ONNX's own tests count the overhang of a dilated window, and runtimes do not. */
         if (kind == KILN_POOL_MEAN_PADDED && w->overhang && w->dilation > 1)
-            kiln_onnx_refuse(b, "dilations, ceil_mode and count_include_pad together are ambiguous");
+            kiln_onnx_refuse(b,
+                             "dilations, ceil_mode and count_include_pad together are ambiguous");
     }
     kiln_dtype dtype = n->inputs[0]->dtype == KILN_UINT8 ? KILN_UINT8 : KILN_FLOAT32;
     kiln_tensor *x =
