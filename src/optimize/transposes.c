@@ -15,6 +15,8 @@ static kiln_status restore_operand(kiln_graph *graph, const kiln_affine_map *map
 }
 
 kiln_status kiln_delay_transpose(kiln_rewriter *r, kiln_node *node) {
+    if (node->op == KILN_OP_TRANSPOSE)
+        return kiln_merge_views(r, node);
     kiln_affine_map map = {.x = node->inputs[0]};
     if (node->op != KILN_OP_ACTIVATION && !kiln_find_constant_operand(node, &map))
         return NULL;
@@ -27,7 +29,8 @@ kiln_status kiln_delay_transpose(kiln_rewriter *r, kiln_node *node) {
     inputs[x_slot] = transpose->inputs[0];
     if (map.operand)
         KILN_TRY(restore_operand(r->graph, &map, transpose->attrs.order, &inputs[1 - x_slot]));
-    KILN_TRY(kiln_graph_make_node(r->graph, node->op, &node->attrs, inputs, node->input_count, &early));
+    KILN_TRY(
+        kiln_graph_make_node(r->graph, node->op, &node->attrs, inputs, node->input_count, &early));
     early->activation = node->activation;
     KILN_TRY(kiln_node_inherit_layers(r->graph, early, node));
     KILN_TRY(kiln_place_node(r, early));
