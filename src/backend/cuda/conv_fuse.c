@@ -53,7 +53,9 @@ bool kiln_cuda_conv_is_supported(const kiln_gpu_device *device, kiln_dtype float
 }
 
 kiln_layout kiln_cuda_conv_demand(const kiln_node *node, int slot) {
-    bool takes_any = slot == KILN_OUTPUT_SLOT || (slot == KILN_CONV_X && is_narrow(node));
+    const kiln_node *producer = slot == KILN_CONV_RESIDUAL ? node->inputs[slot]->producer : NULL;
+    bool takes_any = slot == KILN_OUTPUT_SLOT || (slot == KILN_CONV_X && is_narrow(node)) ||
+                     (producer && producer->op == KILN_OP_SLICE);
     return takes_any ? KILN_LAYOUT_ANY : KILN_LAYOUT_PIXELS;
 }
 

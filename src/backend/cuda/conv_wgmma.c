@@ -132,9 +132,9 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
         .chunk = g.map.chunk,
         .place = place,
     };
-    kiln_text_printf(&launch->name, "wgmma %s %dx%d, %dx%d teams, split %d, rings %d+%d%s",
+    kiln_text_printf(&launch->name, "wgmma %s %dx%d, teams %dx%d, split %d, rings %d+%d%s%s",
                      feeds[t->feed], 64 * g.blocks, t->tile_columns, t->teams, t->team_warpgroups,
-                     t->split, t->input_stages, t->weight_stages, t->resident ? "r" : "");
+                     t->split, t->input_stages, t->weight_stages, t->resident ? "r" : "", tiling->groups_per_unit > 1 ? ", half" : "");
     kiln_text *text = &launch->definitions;
     kiln_cuda_define(text, "FEED", t->feed);
     kiln_cuda_define(text, "TEAMS", t->teams);
@@ -210,7 +210,7 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
         t->row_blocks * t->tile_columns / 2.0 / t->split * kiln_cuda_epilogue_instructions(conv);
     double finish = 150 + issue * fmax(2, 1.15 * t->team_warpgroups);
     if (t->split > 1)
-        finish += 600 + 256.0 * g->blocks * t->tile_columns / 30;
+        finish += 500 + 256.0 * g->blocks * t->tile_columns * (1 - 1.0 / t->split) / 11;
 
     /* Teams, and groups that share a multiprocessor, hide each other's epilogues. */
     double busiest =
@@ -221,10 +221,10 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
     double work = alone + (groups * (double)turns - 1) * per_tile;
     double memory = kiln_cuda_memory_clocks(conv);
     /* A group that fills the multiprocessor cannot start, nor fetch weights, during the last layer.
-     */
+     * One that leaves room risks sharing it with a twin while another multiprocessor idles. */
     bool fills = tiling->groups_per_unit == 1 || groups > 1;
-    return 2100 + fmax(work, memory) + 0.25 * fmin(work, memory) +
-           (fills ? 900 + early_bytes / 100 : 0);
+    return 2300 + fmax(work, memory) + 0.25 * fmin(work, memory) +
+           (fills ? 900 + early_bytes / 100 : 0.08 * work + 0.35 * fmax(work - 9000, 0));
 }
 
 static bool has_registers(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
@@ -244,7 +244,7 @@ static void propose_occupancies(const kiln_cuda_device *device, const kiln_cuda_
                                 kiln_cuda_tiling tiling, kiln_cuda_shortlist *shortlist) {
     static const struct { int fit, launched; } occupancies[] = {{1, 1}, {2, 1}, {2, 2}};
     __typeof__(tiling.wgmma) *t = &tiling.wgmma;
-    int previous_bytes = 0, previous_groups = 0;
+    int previous_groups = 0;
     for (int i = KILN_COUNT_OF(occupancies) - 1; i >= 0; i--) {
         tiling.groups_per_unit = occupancies[i].fit;
         t->rebalances = false;
@@ -260,10 +260,11 @@ static void propose_occupancies(const kiln_cuda_device *device, const kiln_cuda_
         int budget = (device->dynamic_shared_bytes + 1024) / tiling.groups_per_unit - 1024;
         if (turns < t->teams || !has_registers(conv, &tiling, &g) ||
             !kiln_cuda_tensor_map_is_valid(&g.map) || !choose_stages(&tiling, &g, turns, budget) ||
-            (tiling.shared_bytes == previous_bytes && tiling.row_groups == previous_groups))
+            (tiling.groups_per_unit > 1 && tiling.row_groups == previous_groups))
             continue;
-        previous_bytes = tiling.shared_bytes;
         previous_groups = tiling.row_groups;
+        if (tiling.groups_per_unit == 1)
+            tiling.shared_bytes = (int)kiln_max(tiling.shared_bytes, budget / 2 + 1);
         tiling.variety = ((g.blocks * 512 + t->tile_columns) * 4 + t->feed) * 16 + t->split;
         tiling.clocks = estimate(device, conv, &tiling, &g, turns);
         kiln_cuda_propose(shortlist, &tiling);

@@ -73,6 +73,7 @@ static kiln_status describe_device(kiln_cuda_device *device, int index) {
     gpu->max_shared_bytes = attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK);
     device->dynamic_shared_bytes = (int)kiln_max(
         gpu->max_shared_bytes, attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+    device->cache_bytes = attribute(device, CU_DEVICE_L2_CACHE_SIZE);
     gpu->channel_alignment[0] = 4;
     gpu->channel_alignment[1] = 8;
     gpu->base.is_gpu = gpu->base.has_fp16 = true;
@@ -125,8 +126,17 @@ static kiln_status compile(kiln_gpu_device *gpu, const char *source, kiln_blob *
     return kiln_cuda_compile(&((kiln_cuda_device *)gpu)->compiler, source, out_binary);
 }
 
-static kiln_status load_function(const kiln_cuda_api *api, const kiln_blob *binary,
+/* How a multiprocessor divides its memory between shared memory and L1. Kernels overlap best when
+ * they agree on that, so all that can ask for the same, roughly even split. */
+static int shared_percent(const kiln_cuda_device *device, const kiln_gpu_kernel *kernel) {
+    int USUAL_PERCENT = getenv("X_CARVE") ? atoi(getenv("X_CARVE")) : 57;
+    int64_t together = kiln_min(kiln_ceil_div(kernel->groups, device->gpu.compute_units), 2);
+    return 100 * together * kernel->shared_bytes > USUAL_PERCENT * device->dynamic_shared_bytes ? 100 : USUAL_PERCENT;
+}
+
+static kiln_status load_function(const kiln_cuda_device *device, const kiln_blob *binary,
                                  const kiln_gpu_kernel *kernel, kiln_gpu_function *function) {
+    const kiln_cuda_api *api = &device->api;
     int threads;
     KILN_TRY(KILN_CUDA(api, cuModuleLoadData, &function->module, binary->data));
     KILN_TRY(KILN_CUDA(api, cuModuleGetFunction, &function->entry, function->module, "run"));
@@ -137,10 +147,10 @@ static kiln_status load_function(const kiln_cuda_api *api, const kiln_blob *bina
          api->cuFuncSetAttribute(function->entry, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                  kernel->shared_bytes) != 0))
         return kiln_fail(KILN_UNSUPPORTED, "kernel '%s' is too large for this GPU", kernel->name);
-    if (getenv("X_CARVE"))
-        api->cuFuncSetAttribute(function->entry, CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                atoi(getenv("X_CARVE")));
-    return NULL;
+    if (!device->overlaps_steps)
+        return NULL;
+    return KILN_CUDA(api, cuFuncSetAttribute, function->entry, CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                     shared_percent(device, kernel));
 }
 
 static void unload(kiln_gpu_device *gpu, kiln_gpu_function *function) {
@@ -158,7 +168,7 @@ static kiln_status load(kiln_gpu_device *gpu, const kiln_blob *binary,
         return kiln_no_memory();
     kiln_cuda_enter(device);
     kiln_status status =
-        kiln_cuda_leave(device, load_function(&device->api, binary, kernel, function));
+        kiln_cuda_leave(device, load_function(device, binary, kernel, function));
     if (status)
         unload(gpu, function);
     else

@@ -1,5 +1,6 @@
 #include "backend/cuda/sequence.h"
 
+#include "backend/cuda/prefetch.h"
 #include "backend/cuda/tensor_map.h"
 
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 
 /* STEP_PARAMETERS, then the kernel's own. */
 enum {
-    STEP_PARAMETER_COUNT = 3,
+    STEP_PARAMETER_COUNT = 4,
     MAX_ARGUMENTS = 32
 };
 
@@ -37,6 +38,7 @@ struct kiln_gpu_sequence {
     recording stamped;
     kiln_gpu_launch marker;
     kiln_gpu_memory *launch_logs;
+    kiln_cuda_prefetch prefetches[]; /* by launch, and one for the marker */
 };
 
 /* What a kernel node points to while the driver copies it. */
@@ -60,7 +62,8 @@ static kiln_status fill_parameters(const kiln_gpu_sequence *sequence, int index,
     p->step = launch->step;
     p->pointers[0] = &p->overflow;
     p->pointers[1] = &p->log;
-    p->pointers[2] = &p->step;
+    p->pointers[2] = (void *)&sequence->prefetches[index];
+    p->pointers[3] = &p->step;
     for (int i = 0; i < kernel->arguments.count; i++) {
         const kiln_cuda_tensor_map *map = kernel->arguments.items[i].descriptor;
         p->addresses[i] = kiln_cuda_pointer(launch->addresses[i]);
@@ -112,10 +115,11 @@ static void discard(const kiln_cuda_api *api, recording *r) {
 kiln_status kiln_cuda_create_sequence(kiln_gpu_queue *queue, const kiln_gpu_launch *launches,
                                       int count, kiln_gpu_sequence **out_sequence) {
     *out_sequence = NULL;
-    kiln_gpu_sequence *sequence = malloc(sizeof *sequence);
+    kiln_gpu_sequence *sequence = calloc(1, sizeof *sequence + (count + 1) * sizeof *sequence->prefetches);
     if (!sequence)
         return kiln_no_memory();
     *sequence = (kiln_gpu_sequence){queue, &queue->device->api, launches, count};
+    kiln_cuda_plan_prefetches(launches, count, queue->device->cache_bytes, sequence->prefetches);
     kiln_cuda_enter(queue->device);
     kiln_status status = kiln_cuda_leave(queue->device, record(sequence, NULL, &sequence->plain));
     if (status)

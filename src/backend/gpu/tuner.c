@@ -118,7 +118,7 @@ static kiln_status queue_trials(tuner *t, contest *c) {
     int count = c->task->candidates.count, before = t->queue.count;
     for (int i = 0; i < count && (t->tuning->measures || t->queue.count == before); i++) {
         trial *candidate = &c->trials[(t->tuning->first + i) % count];
-        if (!candidate->refusal)
+        if (!candidate->refusal && !(candidate->kernel->is_reserve && t->queue.count > before))
             KILN_TRY(KILN_APPEND(&t->arena, t->queue, candidate));
     }
     if (t->queue.count > before)

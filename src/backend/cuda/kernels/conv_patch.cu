@@ -266,7 +266,8 @@ KERNEL run(STEP_PARAMETERS, const IN_TYPE *input, CONV_PARAMETERS,
     Window window;
     convolution.prepare(packed, first_column + warp % WARPS_N * WARP_COLUMNS, pin);
     window.prepare(window_packed, first_column, pin);
-    pin.hold(overflow, step);
+    if (!NARROW) /* a stem has nothing to wait for, so its first patch had better be on its way too */
+        pin.hold(overflow, step);
 
     WAIT_FOR_INPUTS();
     /* Alternate layers walk in opposite directions: each starts on what the last one left in L2. */

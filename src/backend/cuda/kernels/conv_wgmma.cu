@@ -215,9 +215,14 @@ FUNCTION void gather_parts(float (&sums)[WARP_FRAGMENTS * 16], const Share &shar
         uint fragment = warp * WARP_FRAGMENTS + i / 4, owner = fragment % SPLIT;
         uint place =
             (fragment - owner + share.rank) * FRAGMENT_BYTES + (i % 4 * 32 + lane_index()) * 16;
-        send_floats(address_in(owner, share.memory + PARTS_AT + place),
-                    address_in(owner, share.memory + PARTS_BARRIER_AT), &sums[4 * i]);
+        if (owner == share.rank) /* the network between groups is several times slower than this */
+            *reinterpret_cast<Vector<float, 4> *>(shared + PARTS_AT + place) = {
+                {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}};
+        else
+            send_floats(address_in(owner, share.memory + PARTS_AT + place),
+                        address_in(owner, share.memory + PARTS_BARRIER_AT), &sums[4 * i]);
     }
+    barrier_arrive(share.memory + PARTS_BARRIER_AT);
     barrier_wait_for_cluster(share.memory + PARTS_BARRIER_AT, 0);
     UNROLL
     for (int i = 0; i < OWN_FRAGMENTS * 4; i++) {
@@ -305,8 +310,8 @@ FUNCTION void prepare_barriers(uint memory) {
         barrier_init(memory + INPUT_RING_AT + 16 * stage + 8, TEAM_WARPS);
     }
     if (SPLIT > 1 && threadIdx.x == 0) {
-        barrier_init(memory + PARTS_BARRIER_AT, 1);
-        barrier_expect(memory + PARTS_BARRIER_AT, GROUP_FRAGMENTS * SPLIT * FRAGMENT_BYTES);
+        barrier_init(memory + PARTS_BARRIER_AT, 1 + 32 * TEAM_WARPS);
+        barrier_expect(memory + PARTS_BARRIER_AT, GROUP_FRAGMENTS * (SPLIT - 1) * FRAGMENT_BYTES);
     }
     publish_barriers<(SPLIT > 1)>();
 }

@@ -8,7 +8,7 @@
 
 /* `packed` is the column table (scales, biases, slopes: COLUMNS floats each), then the weights. */
 #define CONV_PARAMETERS                                                                      \
-    const float *__restrict__ packed, const ushort *residual, OUT_TYPE *out, OUT_TYPE *out1, \
+    const float *__restrict__ packed, const RESIDUAL_TYPE *residual, OUT_TYPE *out, OUT_TYPE *out1, \
         OUT_TYPE *out2, OUT_TYPE *out3
 #define CONV_OUTPUTS residual, out, out1, out2, out3
 
@@ -65,7 +65,7 @@ template <int V> struct Columns {
 template <int V> struct Residual { Halves<V> rows[2]; };
 
 struct Epilogue {
-    const ushort *residual;
+    const RESIDUAL_TYPE *residual;
     OUT_TYPE *out, *out1, *out2, *out3;
     bool poisoned; /* an earlier step overflowed, so results must not look like answers */
     Narrower narrower;
@@ -87,9 +87,19 @@ struct Epilogue {
         Residual<V> fetched = {};
         UNROLL
         for (int half = 0; half < 2; half++) {
-            if (HAS_RESIDUAL && is_real(pixels[half], column))
-                fetched.rows[half] = load<Halves<V>>(
-                    residual + pixels[half].index * RESIDUAL_PITCH + channel_of(column));
+            const Pixel &pixel = pixels[half];
+            if (!HAS_RESIDUAL || !is_real(pixel, column))
+                continue;
+            const RESIDUAL_TYPE *from =
+                RESIDUAL_PITCH > 0 ? residual + (int(pixel.index) * RESIDUAL_PITCH + channel_of(column) * RESIDUAL_STRIDE_C)
+                                   : residual + (pixel.image * RESIDUAL_STRIDE_N + pixel.y * RESIDUAL_STRIDE_H +
+                                                 pixel.x * RESIDUAL_STRIDE_W + channel_of(column) * RESIDUAL_STRIDE_C);
+            if (RESIDUAL_IS_ALIGNED)
+                fetched.rows[half] = load<Halves<V>>(from);
+            UNROLL for (int i = 0; !RESIDUAL_IS_ALIGNED && i < V; i++) {
+                if (i < channels_from(column))
+                    fetched.rows[half].at[i / 2] |= as_half(from[i * RESIDUAL_STRIDE_C]) << i % 2 * 16;
+            }
         }
         return fetched;
     }

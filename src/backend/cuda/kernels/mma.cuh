@@ -27,6 +27,14 @@ FUNCTION int warp_index() {
     return __shfl_sync(~0u, threadIdx.x / 32, 0);
 }
 
+FUNCTION uint as_half(ushort half) {
+    return half;
+}
+
+FUNCTION uint as_half(float value) {
+    return pack_halves(value, 0);
+}
+
 template <int V> FUNCTION float half_at(const Halves<V> &halves, int i) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(ushort(halves.at[i / 2] >> i % 2 * 16)));

@@ -16,17 +16,27 @@ typedef unsigned long long ulong;
 #endif
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS, GROUPS_PER_UNIT) void
 
+/* Later steps' weights, for this one to pull into L2. Each group asks for `share` of the bytes. */
+struct Prefetch {
+    const char *start;
+    uint bytes, share;
+};
+
 /* Every kernel's first parameters. `stamps` is null unless steps are being timed. It is then this
  * launch's log: a count, and a time for each run. */
-#define STEP_PARAMETERS int *overflow, ulong *stamps, int step
+#define STEP_PARAMETERS int *overflow, ulong *stamps, Prefetch prefetch, int step
 
 /* On Hopper a kernel starts while earlier ones still run. It lets the next one start at once,
  * fetches its constants, and only then waits for the steps before it. Every thread that reads or
  * writes anything else waits first, and so does thread 0 of group 0, exactly once. Activations must never
  * be read through __restrict__ pointers, whose loads may move above the wait. */
-FUNCTION void start_next_step() {
+FUNCTION void start_next_step(Prefetch prefetch) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
+    uint offset = blockIdx.x * prefetch.share;
+    if (threadIdx.x == 0 && offset < prefetch.bytes)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(prefetch.start + offset),
+                     "r"(min(prefetch.share, prefetch.bytes - offset)));
 #endif
 }
 
@@ -44,7 +54,7 @@ FUNCTION void wait_for_earlier_steps(ulong *stamps) {
     }
 }
 
-#define START_STEP() start_next_step()
+#define START_STEP() start_next_step(prefetch)
 #define WAIT_FOR_INPUTS() wait_for_earlier_steps(stamps)
 #define REPORT_OVERFLOW() atomicMin(overflow, step)
 #define HAS_OVERFLOWED() (*overflow != 0x7fffffff) /* only after the wait */
