@@ -1,5 +1,6 @@
 #include "backend/gpu/lower.h"
 
+#include "backend/gpu/deconv.h"
 #include "backend/gpu/portable/draft.h"
 #include "graph/ops.h"
 #include "optimize/optimize.h"
@@ -109,6 +110,17 @@ static kiln_status add_host_steps(const kiln_gpu_lowered *lowered) {
     return NULL;
 }
 
+static kiln_status rewrite(const target *to, kiln_graph *graph) {
+    KILN_TRY(kiln_optimize_strides(graph));
+    for (int i = 0; i < graph->nodes.count; i++) {
+        kiln_node as_conv = *graph->nodes.items[i];
+        as_conv.op = KILN_OP_CONV;
+        if (kiln_gpu_can_unfold(graph->nodes.items[i]) && driver_takes(to, &as_conv))
+            return kiln_gpu_unfold_deconvolutions(graph);
+    }
+    return NULL;
+}
+
 kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *graph,
                                  kiln_dtype float_type, int max_candidates,
                                  kiln_gpu_lowered *out_lowered) {
@@ -119,7 +131,7 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
         .demand = demand,
         .user = kiln_arena_copy(&graph->arena, &(target){device, float_type}, 1, sizeof(target)),
     };
-    kiln_status status = rules.user ? kiln_optimize_strides(graph) : kiln_no_memory();
+    kiln_status status = rules.user ? rewrite(rules.user, graph) : kiln_no_memory();
     if (status) {
         kiln_graph_destroy(graph);
         return status;

@@ -26,12 +26,11 @@ kiln_conv_sizes kiln_conv_sizes_of(const kiln_node *node) {
     return sizes;
 }
 
-/* The place in the node's own window of a phase's tap, or -1 if nothing is there. */
-static int64_t window_index(const recipe *what, int axis, int64_t phase, int64_t tap) {
-    if (what->node->op != KILN_OP_DECONV)
+int64_t kiln_conv_window_index(const kiln_node *node, const kiln_sweep *sweep, int axis,
+                               int64_t phase, int64_t tap) {
+    if (node->op != KILN_OP_DECONV)
         return tap;
-    const kiln_window *window = &what->node->attrs.conv.window;
-    const kiln_sweep *sweep = &what->sizes.sweeps[axis];
+    const kiln_window *window = &node->attrs.conv.window;
     int64_t reach = (phase + sweep->phase_shift) % sweep->phases + tap * sweep->phases;
     int64_t index = reach / window->dilation[axis];
     return reach % window->dilation[axis] == 0 && index < window->size[axis] ? index : -1;
@@ -63,8 +62,10 @@ static void pack_column(const job *work, int64_t phase, int64_t channel) {
     int64_t channel_step = (layout->is_channel_major ? taps : 1) * layout->width;
     int64_t tap_step = (layout->is_channel_major ? 1 : sizes->in_per_group) * layout->width;
     for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t y = window_index(what, 0, phase / sizes->sweeps[1].phases, tap / columns);
-        int64_t x = window_index(what, 1, phase % sizes->sweeps[1].phases, tap % columns);
+        int64_t y = kiln_conv_window_index(what->node, &sizes->sweeps[0], 0,
+                                           phase / sizes->sweeps[1].phases, tap / columns);
+        int64_t x = kiln_conv_window_index(what->node, &sizes->sweeps[1], 1,
+                                           phase % sizes->sweeps[1].phases, tap % columns);
         for (int64_t c = 0; y >= 0 && x >= 0 && c < sizes->in_per_group; c++)
             to[tap * tap_step + c * channel_step] = from[c * from_step + y * window[1] + x] * scale;
     }

@@ -12,6 +12,10 @@ typedef struct kiln_conv_sizes {
 
 kiln_conv_sizes kiln_conv_sizes_of(const kiln_node *node);
 
+/* The place in the node's own window of a phase's tap, or -1 if nothing is there. */
+int64_t kiln_conv_window_index(const kiln_node *node, const kiln_sweep *sweep, int axis,
+                               int64_t phase, int64_t tap);
+
 typedef struct kiln_panel_layout {
     int64_t width;         /* columns in a panel */
     int64_t group_pitch;   /* columns from one group's first to the next's */
