@@ -19,6 +19,7 @@ LAYER_ACTS = {
     "leaky": ("ReLU", "0=0.1"),
     "logistic": ("Sigmoid", ""),
     "mish": ("Mish", ""),
+    "swish": ("Swish", ""),
 }
 PLAIN_OPS = {
     "add": ("BinaryOp", "0=0"),
@@ -34,7 +35,7 @@ def describe(net: Net, node: Node) -> tuple[str, str]:
     """A node's layer type and numbered parameters."""
     a, channels = node.attrs, node.shape[0]
     if node.op in ("conv", "fc"):
-        count, act = math.prod(net.weight_shape(node)), FUSED_ACTS[node.act]
+        count, act = math.prod(net.weight_shape(node)), FUSED_ACTS.get(node.act, "")
         is_on_vector = net.nodes[node.inputs[0]].op in ("mean", "fc")
         if node.op == "fc" or is_on_vector:
             return "InnerProduct", f"0={channels} 1=1 2={count} {act}"
@@ -69,7 +70,7 @@ def write_ncnn(net: Net, param_path: Path, bin_path: Path) -> None:
         name, inputs = f"n{index}" if index else "input", [unread[x].pop() for x in node.inputs]
         if node.op == "input":
             layer("Input", "0={2} 1={1} 2={0}".format(*node.shape), [], [name])
-        elif node.act == "linear" or node.op in ("conv", "fc"):
+        elif node.act == "linear" or (node.op in ("conv", "fc") and node.act in FUSED_ACTS):
             layer(*describe(net, node), inputs, [name])
         else:
             layer(*describe(net, node), inputs, [f"{name}_raw"])

@@ -99,10 +99,14 @@ def to_onnx(net: Net, batch: int) -> onnx.ModelProto:
                 coordinate_transformation_mode="asymmetric",
                 nearest_mode="floor",
             )
+        elif n.op not in PLAIN_OPS:
+            raise ValueError(f"the peers' models cannot have a layer of kind {n.op}")
         else:
             kind, attrs = PLAIN_OPS[n.op]
             y = op(kind, *xs, **attrs)
-        if n.act != "linear":
+        if n.act == "swish":
+            op("Mul", y, op("Sigmoid", y))
+        elif n.act != "linear":
             op(ACTS[n.act], y, **({"alpha": 0.1} if n.act == "leaky" else {}))
         nodes[-1].output[0] = f"n{len(names)}"
         names.append(nodes[-1].output[0])

@@ -21,5 +21,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   kiln_add_cpu_kernels(avx2 -mavx2 -mfma -mbmi)
   kiln_add_cpu_kernels(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mbmi)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  kiln_add_cpu_kernels(neon)
+  # GCC's first scheduling pass hoists loads until the sums no longer fit the registers.
+  kiln_add_cpu_kernels(neon $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
