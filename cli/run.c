@@ -2,7 +2,6 @@
 #include "arrays.h"
 
 #include "base/file.h"
-#include "measure/agreement.h"
 #include "measure/table.h"
 
 #include <string.h>
@@ -11,34 +10,6 @@ typedef struct run_settings {
     kiln_input_files inputs;
     const char *folder;
 } run_settings;
-
-static int64_t integer_at(const kiln_array *array, int64_t index) {
-    if (array->dtype == KILN_INT64)
-        return ((const int64_t *)array->data)[index];
-    return (int64_t)kiln_value_at((kiln_values){array->dtype, array->data}, index);
-}
-
-/* Results are float32, unless that would change an integer. */
-static kiln_status convert_to_float(kiln_call *call, kiln_array *array) {
-    if (array->dtype == KILN_FLOAT32)
-        return NULL;
-    int64_t count = kiln_shape_elements(&array->shape);
-    float *values = KILN_NEW(&call->arena, float, count);
-    if (!values)
-        return kiln_no_memory();
-    for (int64_t i = 0; i < count; i++) {
-        int64_t integer = integer_at(array, i);
-        values[i] = (float)integer;
-        if (values[i] >= 0x1p63f || (int64_t)values[i] != integer) {
-            kiln_say("output '%s' is written as %s, since float32 cannot hold its values",
-                     array->name, kiln_dtype_name(array->dtype));
-            return NULL;
-        }
-    }
-    array->dtype = KILN_FLOAT32;
-    array->data = values;
-    return NULL;
-}
 
 static kiln_status choose_paths(kiln_call *call, const kiln_graph *graph, const char **paths) {
     const run_settings *settings = call->settings;
@@ -102,7 +73,6 @@ static kiln_status run_engine(kiln_call *call, const kiln_engine *engine, kiln_c
     KILN_TRY(kiln_make_folders(settings->folder));
     for (int i = 0; i < graph->outputs.count; i++) {
         kiln_array array = kiln_context_output(context, i);
-        KILN_TRY(convert_to_float(call, &array));
         KILN_TRY(kiln_npy_write(paths[i], array.dtype, &array.shape, array.data));
     }
     return report(call, engine, context, paths);
@@ -110,8 +80,8 @@ static kiln_status run_engine(kiln_call *call, const kiln_engine *engine, kiln_c
 
 static kiln_status run(kiln_call *call) {
     run_settings *settings = call->settings;
-    if (!settings->inputs.count || !settings->folder)
-        return kiln_fail(KILN_BAD_ARGUMENT, "run needs --input X.npy and --output-dir DIR");
+    if (!settings->folder)
+        return kiln_fail(KILN_BAD_ARGUMENT, "run needs --output-dir DIR");
     KILN_TRY(kiln_call_open_inputs(call, &settings->inputs));
 
     kiln_model *model;
@@ -141,8 +111,8 @@ const kiln_command kiln_run_command = {
     .name = "run",
     .usage = "MODEL [WEIGHTS] --input [NAME=]X.npy --output-dir DIR",
     .summary = "Run a network on .npy arrays, and write its outputs",
-    .details = "Outputs are float32, in the source framework's shape and order. A Darknet layer's "
-               "name is its index.",
+    .details = "Outputs are in the source framework's shape and order, and float32 unless the "
+               "model gives integers or booleans. A Darknet layer's name is its index.",
     .min_operands = 1,
     .max_operands = 2,
     .shared = KILN_TAKES_BUILD | KILN_TAKES_OUTPUT | KILN_TAKES_JSON,
