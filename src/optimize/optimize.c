@@ -9,6 +9,7 @@ static kiln_pass *const passes[] = {
     kiln_reduce_whole_pool,
     kiln_cascade_pools,
     kiln_recognize_gate,
+    kiln_recognize_layer_norm,
     kiln_fold_arithmetic,
     kiln_drop_identity,
     /* Darknet activates before its residual add, and ResNet after it. */

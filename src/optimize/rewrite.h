@@ -26,15 +26,16 @@ typedef kiln_status kiln_pass(kiln_rewriter *r, kiln_node *node);
 /* Takes a linked graph, and leaves it pruned and linked. */
 kiln_status kiln_run_pass(kiln_graph *graph, kiln_pass *pass);
 
-kiln_pass kiln_drop_identity;     /* identities.c */
-kiln_pass kiln_merge_views;       /* views.c */
-kiln_pass kiln_fold_padding;      /* padding.c */
-kiln_pass kiln_reduce_whole_pool; /* global_pool.c */
-kiln_pass kiln_cascade_pools;     /* cascade.c */
-kiln_pass kiln_recognize_gate;    /* gates.c */
-kiln_pass kiln_fold_arithmetic;   /* fold.c */
-kiln_pass kiln_fuse_activation;   /* activations.c */
-kiln_pass kiln_fuse_residual;     /* residuals.c */
+kiln_pass kiln_drop_identity;        /* identities.c */
+kiln_pass kiln_merge_views;          /* views.c */
+kiln_pass kiln_fold_padding;         /* padding.c */
+kiln_pass kiln_reduce_whole_pool;    /* global_pool.c */
+kiln_pass kiln_cascade_pools;        /* cascade.c */
+kiln_pass kiln_recognize_gate;       /* gates.c */
+kiln_pass kiln_recognize_layer_norm; /* layer_norm.c */
+kiln_pass kiln_fold_arithmetic;      /* fold.c */
+kiln_pass kiln_fuse_activation;      /* activations.c */
+kiln_pass kiln_fuse_residual;        /* residuals.c */
 
 /* Puts a node next in the new order, wherever it was. */
 kiln_status kiln_place_node(kiln_rewriter *r, kiln_node *node);
