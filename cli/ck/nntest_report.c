@@ -96,11 +96,13 @@ kiln_status kiln_nntest_read_expected(kiln_nntest_run *run) {
 
 /* ---- Files ---- */
 
-static void add_samples(kiln_json *json, cJSON *parent, const char *key,
-                        const kiln_nntest_values *samples) {
-    cJSON *array = kiln_json_array(json, parent, key);
-    for (int64_t i = 0; i < samples->count; i++)
-        kiln_json_number(json, array, NULL, samples->items[i]);
+/* As a JSON array. cJSON would round away a double's last digit. */
+static void append_samples(kiln_text *out, const kiln_nntest_values *samples) {
+    for (int64_t i = 0; i < samples->count; i++) {
+        kiln_text_printf(out, i ? ", " : "[");
+        kiln_text_printf(out, isfinite(samples->items[i]) ? "%.17g" : "null", samples->items[i]);
+    }
+    kiln_text_printf(out, "]");
 }
 
 static void add_shape(kiln_json *json, cJSON *state, const char *side, const kiln_shape *shape) {
@@ -139,8 +141,7 @@ static void add_gemm_rates(kiln_json *json, const kiln_op_case *c, double second
     kiln_json_number(json, json->root, "GFLOPS", flops / 1e9 / seconds);
 }
 
-static void describe_run(const kiln_nntest_run *run, const kiln_nntest_values *samples,
-                         kiln_json *json) {
+static void describe_run(const kiln_nntest_run *run, const kiln_text *samples, kiln_json *json) {
     double setup = as_seconds(run->setup_ms), test = as_seconds(run->test_ms);
     double total = as_seconds((setup + test) * 1e3);
     cJSON *root = kiln_json_object(json, NULL, NULL);
@@ -161,23 +162,23 @@ static void describe_run(const kiln_nntest_run *run, const kiln_nntest_values *s
     add_environment(&run->call->arena, json);
     kiln_json_string(json, root, "post_processed", "yes");
     if (strcasecmp(kiln_ck_text("CK_ADD_RAW_NNTEST_OUTPUT", ""), "yes") == 0)
-        add_samples(json, root, "output", samples);
-}
-
-static kiln_status write_json(const char *path, kiln_json *json) {
-    kiln_text text = {0};
-    kiln_json_finish(json, &text);
-    return kiln_call_write(path, &text);
+        json->failed |= samples->failed || !cJSON_AddRawToObject(root, "output", samples->data);
 }
 
 static kiln_status write_files(const kiln_nntest_run *run, const kiln_nntest_values *samples) {
     KILN_TRY(kiln_write_file(raw_output_path(), run->output,
                              kiln_shape_elements(&run->output_shape) * sizeof(float)));
-    kiln_json output = {0}, timer = {0};
-    add_samples(&output, NULL, NULL, samples);
-    KILN_TRY(write_json(OUTPUT_JSON, &output));
-    describe_run(run, samples, &timer);
-    return write_json(timer_path(), &timer);
+    kiln_text output = {0}, timer = {0};
+    kiln_json json = {0};
+    append_samples(&output, samples);
+    describe_run(run, &output, &json);
+    kiln_json_finish(&json, &timer);
+    kiln_text_printf(&output, "\n");
+    kiln_status status = kiln_call_write(OUTPUT_JSON, &output);
+    if (!status)
+        status = kiln_call_write(timer_path(), &timer);
+    kiln_text_free(&timer);
+    return status;
 }
 
 /* ---- Checks. Each appends its findings, and returns whether it passed. NaN never does. ---- */
