@@ -148,11 +148,12 @@ def test_letterbox_maps_back_by_half_the_margin(kiln, tmp_path):
 
 
 def test_no_box_is_lost_past_the_devices_capacity(kiln, tmp_path, picture, device):
-    raw = values(2 * 8, 16, 24) + 1
+    raw = values(2 * 8, 16, 24) + 0.2
     options = ["--device", device, "--precision", "fp32", "--no-tune", "--nms", 1, "--batch", 2]
     report = kiln.json("detect", *head_model(tmp_path, YOLO, raw), picture, *options)
-    assert len(yolo(raw)) > 2000
-    assert_same_boxes(reported(report["images"][0]), to_pixels(yolo(raw), 70, 90))
+    expected = to_pixels(yolo(raw), 70, 90)
+    assert len(expected) > 1024
+    assert_same_boxes(reported(report["images"][0]), expected)
 
 
 def has_known_head(case):

@@ -73,7 +73,9 @@ def picture(tmp_path):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layout_is_told_by_its_shape(kiln, tmp_path, picture, layout, device):
+def test_layout_is_told_by_its_shape(kiln, tmp_path, picture, layout, device, exhaustive):
+    if device.startswith("opencl") and not exhaustive:
+        pytest.skip("slow to compile (--exhaustive runs it)")
     output, expected = LAYOUTS[layout]
     model = onnx_model(tmp_path / "net.onnx", output)
     report = kiln.json(
