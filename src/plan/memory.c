@@ -26,12 +26,13 @@ static kiln_status assign_offsets(kiln_plan *plan, kiln_arena *scratch) {
                        .by_buffer = KILN_NEW(scratch, kiln_block *, plan->buffers.count)};
     if (!lives.blocks || !lives.by_buffer)
         return kiln_no_memory();
-    for (int index = 0; index < plan->steps.count; index++) {
+    for (int index = 0, moment = 0; index < plan->steps.count; index++) {
         const kiln_step *step = plan->steps.items[index];
+        moment = step->joins_previous ? moment : index;
         for (int i = 0; i < step->inputs.count; i++)
-            note_use(plan, &lives, step->inputs.items[i], index);
+            note_use(plan, &lives, step->inputs.items[i], moment);
         for (int i = 0; i < step->outputs.count; i++)
-            note_use(plan, &lives, step->outputs.items[i], index);
+            note_use(plan, &lives, step->outputs.items[i], moment);
     }
     kiln_packing packing;
     KILN_TRY(kiln_pack_blocks(lives.blocks, lives.count, &packing));

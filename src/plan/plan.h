@@ -76,6 +76,7 @@ typedef struct kiln_step {
     int64_t flops, bytes;  /* bytes: inputs, outputs and weights, each moved once, as stored */
     char kernel[64];       /* set by the back end, for reports */
     kiln_precision precision;
+    bool joins_previous; /* set by a back end that may run it at the same time as the step before */
 } kiln_step;
 
 typedef struct kiln_plan {

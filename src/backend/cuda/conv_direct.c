@@ -93,7 +93,8 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
     double throughput = fmax(fmax(tensor, l1), fmax(l2, kiln_cuda_memory_clocks(conv)));
     double crowding = groups * warps * registers > 1024 ? 250 : 0; /* no room for the next layer */
     return 1500 + hypot(waves * chain, throughput) + 0.3 * (tensor + l1 + l2) + gather + finish +
-           crowding + (waves - 1) * 700 + 4 * groups * warps + 90 * fmin(groups - 1, 6) + groups * warps * early_steps * t->warp_columns * 64 / 150;
+           crowding + (waves - 1) * 700 + 4 * groups * warps + 90 * fmin(groups - 1, 6) +
+           groups * warps * early_steps * t->warp_columns * 64 / 150;
 }
 
 static void propose_warps(const kiln_cuda_device *device, const kiln_cuda_conv *conv,

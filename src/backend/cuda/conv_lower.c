@@ -90,10 +90,12 @@ static void define_outputs(kiln_text *text, const kiln_cuda_conv *conv) {
     kiln_cuda_define(text, "OUT_IS_ALIGNED", has_aligned_channels(out));
     kiln_cuda_define(text, "OUT_IS_RESULT", out->buffer->kind == KILN_BUFFER_OUTPUT);
     kiln_cuda_define(text, "HAS_RESIDUAL", conv->residual != NULL);
-    const kiln_view *added = conv->residual ? conv->residual : &(const kiln_view){.dtype = KILN_FLOAT16};
+    const kiln_view *added =
+        conv->residual ? conv->residual : &(const kiln_view){.dtype = KILN_FLOAT16};
     define_view(text, "RESIDUAL", added);
     kiln_cuda_define(text, "RESIDUAL_PITCH", even_pitch(added));
-    kiln_cuda_define(text, "RESIDUAL_IS_ALIGNED", added->dtype == KILN_FLOAT16 && has_aligned_channels(added));
+    kiln_cuda_define(text, "RESIDUAL_IS_ALIGNED",
+                     added->dtype == KILN_FLOAT16 && has_aligned_channels(added));
     int64_t column = 0;
     for (int i = 1; i < KILN_CUDA_MAX_SIBLINGS; i++) {
         bool exists = i < conv->sibling_count;

@@ -134,7 +134,8 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     };
     kiln_text_printf(&launch->name, "wgmma %s %dx%d, teams %dx%d, split %d, rings %d+%d%s%s",
                      feeds[t->feed], 64 * g.blocks, t->tile_columns, t->teams, t->team_warpgroups,
-                     t->split, t->input_stages, t->weight_stages, t->resident ? "r" : "", tiling->groups_per_unit > 1 ? ", half" : "");
+                     t->split, t->input_stages, t->weight_stages, t->resident ? "r" : "",
+                     tiling->groups_per_unit > 1 ? ", half" : "");
     kiln_text *text = &launch->definitions;
     kiln_cuda_define(text, "FEED", t->feed);
     kiln_cuda_define(text, "TEAMS", t->teams);

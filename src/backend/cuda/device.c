@@ -74,6 +74,8 @@ static kiln_status describe_device(kiln_cuda_device *device, int index) {
     device->dynamic_shared_bytes = (int)kiln_max(
         gpu->max_shared_bytes, attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
     device->cache_bytes = attribute(device, CU_DEVICE_L2_CACHE_SIZE);
+    gpu->wave_width =
+        device->overlaps_steps ? (getenv("X_W") ? atoi(getenv("X_W")) : KILN_CUDA_WAVE_WIDTH) : 1;
     gpu->channel_alignment[0] = 4;
     gpu->channel_alignment[1] = 8;
     gpu->base.is_gpu = gpu->base.has_fp16 = true;
@@ -131,7 +133,9 @@ static kiln_status compile(kiln_gpu_device *gpu, const char *source, kiln_blob *
 static int shared_percent(const kiln_cuda_device *device, const kiln_gpu_kernel *kernel) {
     int USUAL_PERCENT = getenv("X_CARVE") ? atoi(getenv("X_CARVE")) : 57;
     int64_t together = kiln_min(kiln_ceil_div(kernel->groups, device->gpu.compute_units), 2);
-    return 100 * together * kernel->shared_bytes > USUAL_PERCENT * device->dynamic_shared_bytes ? 100 : USUAL_PERCENT;
+    return 100 * together * kernel->shared_bytes > USUAL_PERCENT * device->dynamic_shared_bytes
+               ? 100
+               : USUAL_PERCENT;
 }
 
 static kiln_status load_function(const kiln_cuda_device *device, const kiln_blob *binary,
@@ -149,8 +153,8 @@ static kiln_status load_function(const kiln_cuda_device *device, const kiln_blob
         return kiln_fail(KILN_UNSUPPORTED, "kernel '%s' is too large for this GPU", kernel->name);
     if (!device->overlaps_steps)
         return NULL;
-    return KILN_CUDA(api, cuFuncSetAttribute, function->entry, CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                     shared_percent(device, kernel));
+    return KILN_CUDA(api, cuFuncSetAttribute, function->entry,
+                     CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT, shared_percent(device, kernel));
 }
 
 static void unload(kiln_gpu_device *gpu, kiln_gpu_function *function) {
@@ -167,8 +171,7 @@ static kiln_status load(kiln_gpu_device *gpu, const kiln_blob *binary,
     if (!function)
         return kiln_no_memory();
     kiln_cuda_enter(device);
-    kiln_status status =
-        kiln_cuda_leave(device, load_function(device, binary, kernel, function));
+    kiln_status status = kiln_cuda_leave(device, load_function(device, binary, kernel, function));
     if (status)
         unload(gpu, function);
     else

@@ -6,6 +6,10 @@
 #include "backend/cuda/compiler.h"
 #include "backend/gpu/driver.h"
 
+enum {
+    KILN_CUDA_WAVE_WIDTH = 6
+};
+
 typedef struct kiln_cuda_device {
     kiln_gpu_device gpu;
     kiln_cuda_api api;
@@ -13,7 +17,7 @@ typedef struct kiln_cuda_device {
     CUdevice handle;
     CUcontext context;        /* the primary one, which other libraries in the process share */
     int dynamic_shared_bytes; /* the most that one group may ask for at launch */
-    size_t cache_bytes; /* of L2 */
+    size_t cache_bytes;       /* of L2 */
     bool overlaps_steps;      /* a kernel can start before the one before it ends */
     bool has_wgmma;
 } kiln_cuda_device;

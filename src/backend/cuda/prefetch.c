@@ -6,7 +6,9 @@
 
 #define BYTES_PER_US 1.5e6 /* half of the bus */
 #define LONG_LAUNCH_US 10  /* a longer one's activations would push the weights out again */
-enum { ALIGNMENT = 256 };
+enum {
+    ALIGNMENT = 256
+};
 
 /* The stretch of one allocation that holds some weights. */
 typedef struct stretch {
@@ -27,8 +29,8 @@ static void extend(stretch *s, const kiln_gpu_launch *launch) {
     }
 }
 
-/* Weights lie in the order of their launches. The prefetches run ahead through them at a steady rate,
- * but no further than L2 can be trusted to keep. */
+/* Weights lie in the order of their launches. The prefetches run ahead through them at a steady
+ * rate, but no further than L2 can be trusted to keep. */
 void kiln_cuda_plan_prefetches(const kiln_gpu_launch *launches, int count, size_t cache_bytes,
                                kiln_cuda_prefetch *out_prefetches) {
     int64_t lead = getenv("X_LEAD") ? atoi(getenv("X_LEAD")) << 20 : (int64_t)cache_bytes / 4;

@@ -1,5 +1,6 @@
-/* Which weights each launch pulls into L2 for the launches after it. A short layer leaves the memory
- * bus idle, yet would wait a microsecond for its own weights if it were first to ask for them. */
+/* Which weights each launch pulls into L2 for the launches after it. A short layer leaves the
+ * memory bus idle, yet would wait a microsecond for its own weights if it were first to ask for
+ * them. */
 #ifndef KILN_BACKEND_CUDA_PREFETCH_H
 #define KILN_BACKEND_CUDA_PREFETCH_H
 

@@ -4,10 +4,6 @@
 
 #include "backend/cuda/device.h"
 
-enum {
-    KILN_CUDA_RUN_LOG_ENTRIES = 1024
-};
-
 struct kiln_gpu_queue {
     kiln_cuda_device *device;
     CUstream own, stream; /* `stream` is the one in use: `own`, or a caller's */

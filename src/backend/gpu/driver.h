@@ -15,6 +15,7 @@ struct kiln_gpu_device {
     char identity[256]; /* hardware, target and compiler version: part of every cache key */
     int compute_units, max_threads, max_shared_bytes;
     int sure_threads; /* a group size that no kernel is refused for; 0 if that is max_threads */
+    int wave_width;   /* how many launches may run side by side; 0 is one */
     size_t max_allocation;
     int channel_alignment[2]; /* for FP32 and FP16 plans */
     int host_threads;         /* for compiling and packing; 0 for all */
@@ -38,6 +39,7 @@ typedef struct kiln_gpu_launch {
     /* An int, INT_MAX until a kernel that overflows FP16 lowers it to its step. */
     kiln_gpu_address overflow;
     const kiln_gpu_address *addresses; /* by argument */
+    bool joins_previous; /* it may run beside the launch before it, and that one's companions */
 } kiln_gpu_launch;
 
 /* Any thread may call these, but one queue and its sequences are used by one thread at a time. The
@@ -80,7 +82,8 @@ struct kiln_gpu_driver {
      * `has_stream` false to the queue's own. It stays ordered after the earlier work. */
     kiln_status (*use_stream)(kiln_gpu_queue *queue, bool has_stream, void *stream);
 
-    /* Launches that run in order, recorded once. They are borrowed for the sequence's life. */
+    /* One or more launches that run in order, recorded once. They are borrowed for the sequence's
+     * life. */
     kiln_status (*create_sequence)(kiln_gpu_queue *queue, const kiln_gpu_launch *launches,
                                    int count, kiln_gpu_sequence **out_sequence);
     void (*destroy_sequence)(kiln_gpu_sequence *sequence);

@@ -50,6 +50,7 @@ typedef struct kiln_gpu_kernel {
 typedef struct kiln_gpu_task {
     KILN_LIST(const kiln_node *) nodes;
     KILN_LIST(kiln_gpu_kernel) candidates;
+    int wave; /* tasks of one wave may run side by side; set after lowering */
 } kiln_gpu_task;
 
 typedef struct kiln_gpu_lowering {

@@ -88,9 +88,14 @@ static kiln_status add_device_steps(kiln_gpu_lowered *lowered, const kiln_gpu_lo
         KILN_TRY(status);
         for (int j = 0; j < task.nodes.count; j++)
             claimed[task.nodes.items[j]->index] = true;
-        kiln_step *step;
-        KILN_TRY(kiln_plan_add_step(plan, task.nodes.items, task.nodes.count, &step));
         KILN_TRY(KILN_APPEND(lowering->arena, lowered->tasks, task));
+    }
+    KILN_TRY(kiln_gpu_form_waves(lowered, lowering->device->wave_width));
+    for (int i = 0; i < lowered->tasks.count; i++) {
+        const kiln_gpu_task *task = &lowered->tasks.items[i];
+        kiln_step *step;
+        KILN_TRY(kiln_plan_add_step(plan, task->nodes.items, task->nodes.count, &step));
+        step->joins_previous = i > 0 && task->wave == task[-1].wave;
     }
     return NULL;
 }

@@ -20,6 +20,9 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
                                  kiln_dtype float_type, int max_candidates,
                                  kiln_gpu_lowered *out_lowered);
 
+/* Numbers the tasks' waves, of up to `width` tasks each, and sorts the tasks by them. */
+kiln_status kiln_gpu_form_waves(kiln_gpu_lowered *lowered, int width);
+
 /* Appends a kernel's whole source. Each `#include "name"` is replaced by that file, the driver's or
  * a portable one, the first time that it appears. */
 kiln_status kiln_gpu_kernel_source(const kiln_gpu_driver *driver, const kiln_gpu_kernel *kernel,

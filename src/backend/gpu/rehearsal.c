@@ -10,9 +10,10 @@
 #include <string.h>
 
 #define MAX_NETWORK_US 1500.0
-#define FIRST_PASS_MARGIN_US 1.6  /* how much slower by itself a candidate may be */
-#define SECOND_PASS_MARGIN_US 0.3 /* and in the first pass, to be tried beside the new neighbours \
-                                   */
+#define FIRST_PASS_MARGIN_US 1.6 /* how much slower by itself a candidate may be */
+#define SECOND_PASS_MARGIN_US                                           \
+    0.3 /* and in the first pass, to be tried beside the new neighbours \
+         */
 #define LEAST_GAIN 0.005
 enum {
     SAMPLES = 5
@@ -20,7 +21,8 @@ enum {
 
 /* A contest's progress, kept at its first step. */
 typedef struct progress {
-    KILN_LIST(int) steps;
+    KILN_LIST(int) affected; /* the steps of its own waves and of those on either side, ascending */
+    int uses;
     int next;   /* the first candidate not yet considered in this pass */
     int trying; /* the candidate in this round */
 
@@ -113,6 +115,17 @@ static kiln_status place_steps(rehearsal *r, cursor *out_ends) {
     return NULL;
 }
 
+static kiln_status note_affected(rehearsal *r, int step, progress *p) {
+    const kiln_gpu_task *tasks = r->lowered->tasks.items;
+    int noted = p->affected.count ? p->affected.items[p->affected.count - 1] : -1, first = step;
+    while (first > 0 && tasks[first - 1].wave >= tasks[step].wave - 1)
+        first--;
+    for (int i = (int)kiln_max(first, noted + 1);
+         i < r->count && tasks[i].wave <= tasks[step].wave + 1; i++)
+        KILN_TRY(KILN_APPEND(&r->arena, p->affected, i));
+    return NULL;
+}
+
 static kiln_status set_up(rehearsal *r) {
     const kiln_gpu_driver *driver = r->device->driver;
     r->addresses = KILN_NEW(&r->arena, kiln_gpu_address **, r->count);
@@ -128,7 +141,8 @@ static kiln_status set_up(rehearsal *r) {
     for (int step = 0; step < r->count; step++) {
         progress *p = &r->progress[r->contests[step]->step];
         p->trying = r->contests[step]->entry.choice;
-        KILN_TRY(KILN_APPEND(&r->arena, p->steps, step));
+        p->uses++;
+        KILN_TRY(note_affected(r, step, p));
     }
     cursor ends;
     KILN_TRY(place_steps(r, &ends)); /* once for the sizes, and again with the memory */
@@ -149,7 +163,8 @@ static kiln_status measure(rehearsal *r, double *out_ms) {
                               c->trials[choice].function,
                               step,
                               {r->zeros},
-                              r->addresses[step][choice]};
+                              r->addresses[step][choice],
+                              r->lowered->plan->steps.items[step]->joins_previous};
     }
     kiln_gpu_sequence *sequence = NULL;
     kiln_status status = driver->create_sequence(r->queue, r->launches, r->count, &sequence);
@@ -165,24 +180,12 @@ static kiln_status measure(rehearsal *r, double *out_ms) {
     return status;
 }
 
-/* Gives the steps that a contest affects one by one: its own, and those on either side. Start with
- * *position at 0. False after the last. */
-static bool next_affected(const rehearsal *r, const progress *p, int *position, int *step) {
-    for (int last = *position ? *step : -1; *position < 3 * p->steps.count;) {
-        *step = p->steps.items[*position / 3] + *position % 3 - 1;
-        ++*position;
-        if (*step > last && *step < r->count)
-            return true;
-    }
-    return false;
-}
-
 /* Moves a contest on to its next candidate, unless another one affects the same steps this round.
  */
 static bool enter(rehearsal *r, const kiln_gpu_contest *c) {
     progress *p = &r->progress[c->step];
-    for (int position = 0, step; next_affected(r, p, &position, &step);)
-        if (r->is_watched[step])
+    for (int i = 0; i < p->affected.count; i++)
+        if (r->is_watched[p->affected.items[i]])
             return false;
     for (; p->next < c->task->candidates.count; p->next++) {
         const kiln_gpu_trial *trial = &c->trials[p->next], *best = &c->trials[c->entry.choice];
@@ -192,8 +195,8 @@ static bool enter(rehearsal *r, const kiln_gpu_contest *c) {
         if (trial == best || !trial->function || !is_close)
             continue;
         p->trying = p->next++;
-        for (int position = 0, step; next_affected(r, p, &position, &step);)
-            r->is_watched[step] = true;
+        for (int i = 0; i < p->affected.count; i++)
+            r->is_watched[p->affected.items[i]] = true;
         return true;
     }
     return false;
@@ -202,19 +205,18 @@ static bool enter(rehearsal *r, const kiln_gpu_contest *c) {
 static void judge(rehearsal *r, kiln_gpu_contest *c) {
     progress *p = &r->progress[c->step];
     double best = 0, tried = 0;
-    for (int position = 0, step; next_affected(r, p, &position, &step);) {
-        best += r->best_ms[step];
-        tried += r->tried_ms[step];
+    for (int i = 0; i < p->affected.count; i++) {
+        best += r->best_ms[p->affected.items[i]];
+        tried += r->tried_ms[p->affected.items[i]];
     }
     kiln_gpu_trial *holder = &c->trials[c->entry.choice];
     if (isinf(holder->in_network_us))
         holder->in_network_us = 1e3 * r->best_ms[c->step];
-    c->trials[p->trying].in_network_us =
-        holder->in_network_us + 1e3 * (tried - best) / p->steps.count;
+    c->trials[p->trying].in_network_us = holder->in_network_us + 1e3 * (tried - best) / p->uses;
     if (tried < best * (1 - LEAST_GAIN)) {
         c->entry.choice = p->trying;
-        for (int position = 0, step; next_affected(r, p, &position, &step);)
-            r->best_ms[step] = r->tried_ms[step];
+        for (int i = 0; i < p->affected.count; i++)
+            r->best_ms[p->affected.items[i]] = r->tried_ms[p->affected.items[i]];
     }
     p->trying = c->entry.choice;
 }

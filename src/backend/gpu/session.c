@@ -112,8 +112,9 @@ static kiln_status record_launches(kiln_gpu_session *session) {
                 scratch.offset += kiln_gpu_room(kernel->arguments.items[j].scratch_bytes);
             }
         }
-        session->launches[i] =
-            (kiln_gpu_launch){kernel, step->function, i, {session->ports}, addresses};
+        session->launches[i] = (kiln_gpu_launch){
+            kernel,           step->function, i,
+            {session->ports}, addresses,      program->base.plan->steps.items[i]->joins_previous};
         address_views(session, &session->launches[i]);
     }
     return count ? session->driver->create_sequence(session->queue, session->launches, count,

@@ -56,7 +56,8 @@ struct Source {
     FUNCTION Halves<8> read() const {
         Halves<8> halves;
         asm volatile("ld.global.v4.b32 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(halves.at[0]), "=r"(halves.at[1]), "=r"(halves.at[2]), "=r"(halves.at[3])
+                     : "=r"(halves.at[0]), "=r"(halves.at[1]), "=r"(halves.at[2]),
+                       "=r"(halves.at[3])
                      : "l"(address));
         return real_channels(halves, channel);
     }
@@ -123,34 +124,42 @@ KERNEL run(STEP_PARAMETERS, const ushort *x, CONV_PARAMETERS) {
         return load_weights(weights + (turn * WARPS_K * V + i) * 32);
     };
     auto source_of = [&](int turn, int block) {
-        return Source::of(x, pixel_of(first_block + block, lane_index() / 4), turn * WARPS_K + warp_k);
+        return Source::of(x, pixel_of(first_block + block, lane_index() / 4),
+                          turn * WARPS_K + warp_k);
     };
     auto own_fragment = [&](int i, Pixel(&pixels)[2]) {
         uint fragment = i * WARPS_K + warp_k;
-        UNROLL for (int half = 0; half < 2; half++) {
-            pixels[half] = pixel_of(first_block + fragment / BLOCK_FRAGMENTS, lane_index() % 4 * 2 + half);
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            pixels[half] =
+                pixel_of(first_block + fragment / BLOCK_FRAGMENTS, lane_index() % 4 * 2 + half);
             pixels[half].valid &= fragment < FRAGMENTS;
         }
         return int(first_column + (fragment % BLOCK_FRAGMENTS * 8 + lane_index() / 4) * FINISHED);
     };
 
-    /* A large tile has no registers to spare for the epilogue's operands until its sums are done. */
+    /* A large tile has no registers to spare for the epilogue's operands until its sums are done.
+     */
     constexpr bool EARLY_OPERANDS = OWN_FRAGMENTS * FINISHED <= 16;
     Pin pin;
     Pixel pixels[2];
     Halves<8> w[WEIGHT_DEPTH][V], inputs[INPUT_DEPTH][ROW_BLOCKS];
     Source sources[INPUT_DEPTH][ROW_BLOCKS];
     Columns<FINISHED> columns[OWN_FRAGMENTS];
-    UNROLL for (int i = 0; i < WEIGHT_DEPTH * V; i++) {
+    UNROLL
+    for (int i = 0; i < WEIGHT_DEPTH * V; i++) {
         w[i / V][i % V] = weights_of(i / V, i % V);
         pin.add(w[i / V][i % V].at[0]);
     }
-    UNROLL for (int i = 0; EARLY_OPERANDS && i < OWN_FRAGMENTS; i++) {
+    UNROLL
+    for (int i = 0; EARLY_OPERANDS && i < OWN_FRAGMENTS; i++) {
         columns[i] = Columns<FINISHED>::from(packed + own_fragment(i, pixels), COLUMNS);
         columns[i].pin(pin);
     }
-    UNROLL for (int turn = 0; turn < INPUT_DEPTH; turn++) {
-        UNROLL for (int block = 0; block < ROW_BLOCKS; block++) {
+    UNROLL
+    for (int turn = 0; turn < INPUT_DEPTH; turn++) {
+        UNROLL
+        for (int block = 0; block < ROW_BLOCKS; block++) {
             sources[turn][block] = source_of(turn, block);
             pin.add(sources[turn][block].address);
         }
@@ -158,34 +167,44 @@ KERNEL run(STEP_PARAMETERS, const ushort *x, CONV_PARAMETERS) {
     pin.hold(overflow, step);
 
     WAIT_FOR_INPUTS();
-    UNROLL for (int turn = 0; turn < INPUT_DEPTH; turn++) {
-        UNROLL for (int block = 0; block < ROW_BLOCKS; block++) {
+    UNROLL
+    for (int turn = 0; turn < INPUT_DEPTH; turn++) {
+        UNROLL
+        for (int block = 0; block < ROW_BLOCKS; block++) {
             inputs[turn][block] = sources[turn][block].read();
         }
     }
     Epilogue epilogue = BEGIN_EPILOGUE();
     Residual<FINISHED> added[OWN_FRAGMENTS];
-    UNROLL for (int i = 0; EARLY_OPERANDS && i < OWN_FRAGMENTS; i++) {
+    UNROLL
+    for (int i = 0; EARLY_OPERANDS && i < OWN_FRAGMENTS; i++) {
         added[i] = epilogue.fetch<FINISHED>(pixels, own_fragment(i, pixels));
     }
 
     alignas(16) float sums[ROW_BLOCKS * 2 * V] = {};
-    NO_UNROLL for (int base = 0; base < WARP_STEPS; base += WEIGHT_DEPTH) {
-        UNROLL for (int slot = 0; slot < WEIGHT_DEPTH; slot++) {
+    NO_UNROLL
+    for (int base = 0; base < WARP_STEPS; base += WEIGHT_DEPTH) {
+        UNROLL
+        for (int slot = 0; slot < WEIGHT_DEPTH; slot++) {
             int turn = base + slot;
             if (WARP_STEPS % WEIGHT_DEPTH != 0 && turn >= WARP_STEPS)
                 break;
             Halves<8> *blocks = inputs[slot % INPUT_DEPTH];
-            UNROLL for (int half = 0; half < 2; half++) {
-                UNROLL for (int i = 0; i < ROW_BLOCKS * PRODUCTS; i++) {
-                    multiply(&sums[4 * i], w[slot][i % PRODUCTS * 2 + half], &blocks[i / PRODUCTS].at[2 * half]);
+            UNROLL
+            for (int half = 0; half < 2; half++) {
+                UNROLL
+                for (int i = 0; i < ROW_BLOCKS * PRODUCTS; i++) {
+                    multiply(&sums[4 * i], w[slot][i % PRODUCTS * 2 + half],
+                             &blocks[i / PRODUCTS].at[2 * half]);
                 }
             }
-            UNROLL for (int block = 0; block < ROW_BLOCKS; block++) {
+            UNROLL
+            for (int block = 0; block < ROW_BLOCKS; block++) {
                 if (turn + INPUT_DEPTH < WARP_STEPS)
                     blocks[block] = source_of(turn + INPUT_DEPTH, block).read();
             }
-            UNROLL for (int i = 0; i < V; i++) {
+            UNROLL
+            for (int i = 0; i < V; i++) {
                 if (turn + WEIGHT_DEPTH < WARP_STEPS)
                     w[slot][i] = weights_of(turn + WEIGHT_DEPTH, i);
             }
@@ -194,7 +213,8 @@ KERNEL run(STEP_PARAMETERS, const ushort *x, CONV_PARAMETERS) {
 
     if (WARPS_K > 1)
         gather_parts(sums, warp, warp_k);
-    UNROLL for (int i = 0; i < OWN_FRAGMENTS; i++) {
+    UNROLL
+    for (int i = 0; i < OWN_FRAGMENTS; i++) {
         if (FRAGMENTS % WARPS_K != 0 && i * WARPS_K + warp_k >= FRAGMENTS)
             break;
         int column = own_fragment(i, pixels);

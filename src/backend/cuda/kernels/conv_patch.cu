@@ -145,7 +145,8 @@ struct Convolution {
                  lower = load<Halves<4>>(corner[1] + offset);
             UNROLL
             for (int product = 0; product < PRODUCTS; product++) {
-                multiply(&sums[4 * product], {{upper.at[0], lower.at[0], upper.at[1], lower.at[1]}}, weights[k][product].at);
+                multiply(&sums[4 * product], {{upper.at[0], lower.at[0], upper.at[1], lower.at[1]}},
+                         weights[k][product].at);
             }
         }
     }
@@ -266,7 +267,8 @@ KERNEL run(STEP_PARAMETERS, const IN_TYPE *input, CONV_PARAMETERS,
     Window window;
     convolution.prepare(packed, first_column + warp % WARPS_N * WARP_COLUMNS, pin);
     window.prepare(window_packed, first_column, pin);
-    if (!NARROW) /* a stem has nothing to wait for, so its first patch had better be on its way too */
+    if (!NARROW) /* a stem has nothing to wait for, so its first patch had better be on its way too
+                  */
         pin.hold(overflow, step);
 
     WAIT_FOR_INPUTS();

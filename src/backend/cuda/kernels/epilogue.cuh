@@ -7,9 +7,9 @@
 #include "mma.cuh"
 
 /* `packed` is the column table (scales, biases, slopes: COLUMNS floats each), then the weights. */
-#define CONV_PARAMETERS                                                                      \
-    const float *__restrict__ packed, const RESIDUAL_TYPE *residual, OUT_TYPE *out, OUT_TYPE *out1, \
-        OUT_TYPE *out2, OUT_TYPE *out3
+#define CONV_PARAMETERS                                                             \
+    const float *__restrict__ packed, const RESIDUAL_TYPE *residual, OUT_TYPE *out, \
+        OUT_TYPE *out1, OUT_TYPE *out2, OUT_TYPE *out3
 #define CONV_OUTPUTS residual, out, out1, out2, out3
 
 constexpr int COLUMNS = GROUPS * GROUP_COLUMNS;
@@ -91,14 +91,19 @@ struct Epilogue {
             if (!HAS_RESIDUAL || !is_real(pixel, column))
                 continue;
             const RESIDUAL_TYPE *from =
-                RESIDUAL_PITCH > 0 ? residual + (int(pixel.index) * RESIDUAL_PITCH + channel_of(column) * RESIDUAL_STRIDE_C)
-                                   : residual + (pixel.image * RESIDUAL_STRIDE_N + pixel.y * RESIDUAL_STRIDE_H +
-                                                 pixel.x * RESIDUAL_STRIDE_W + channel_of(column) * RESIDUAL_STRIDE_C);
+                RESIDUAL_PITCH > 0
+                    ? residual + (int(pixel.index) * RESIDUAL_PITCH +
+                                  channel_of(column) * RESIDUAL_STRIDE_C)
+                    : residual +
+                          (pixel.image * RESIDUAL_STRIDE_N + pixel.y * RESIDUAL_STRIDE_H +
+                           pixel.x * RESIDUAL_STRIDE_W + channel_of(column) * RESIDUAL_STRIDE_C);
             if (RESIDUAL_IS_ALIGNED)
                 fetched.rows[half] = load<Halves<V>>(from);
-            UNROLL for (int i = 0; !RESIDUAL_IS_ALIGNED && i < V; i++) {
+            UNROLL
+            for (int i = 0; !RESIDUAL_IS_ALIGNED && i < V; i++) {
                 if (i < channels_from(column))
-                    fetched.rows[half].at[i / 2] |= as_half(from[i * RESIDUAL_STRIDE_C]) << i % 2 * 16;
+                    fetched.rows[half].at[i / 2] |= as_half(from[i * RESIDUAL_STRIDE_C])
+                                                    << i % 2 * 16;
             }
         }
         return fetched;
@@ -134,7 +139,8 @@ struct Epilogue {
 
     /* Calls `write` with the address of each copy that an upsample makes. */
     template <typename Write> static FUNCTION void for_copies(OUT_TYPE *address, Write write) {
-        UNROLL for (int i = 0; i < UPSAMPLE_H * UPSAMPLE_W; i++) {
+        UNROLL
+        for (int i = 0; i < UPSAMPLE_H * UPSAMPLE_W; i++) {
             write(address + (i / UPSAMPLE_W * OUT_STRIDE_H + i % UPSAMPLE_W * OUT_STRIDE_W));
         }
     }
@@ -143,7 +149,8 @@ struct Epilogue {
     template <int V> FUNCTION void store(float (&values)[V], const Pixel &pixel, int column) {
         constexpr bool IS_HALF = sizeof(OUT_TYPE) == 2;
         Vector<float, V> floats;
-        UNROLL for (int i = 0; i < V; i++) {
+        UNROLL
+        for (int i = 0; i < V; i++) {
             values[i] = yolo(values[i], column + i);
             floats.at[i] = poisoned ? __int_as_float(0x7fc00000) : values[i];
         }
@@ -158,10 +165,12 @@ struct Epilogue {
         } else if (whole) {
             for_copies(address, [&](void *to) { *static_cast<Vector<float, V> *>(to) = floats; });
         }
-        UNROLL for (int i = 0; i < V; i++) {
+        UNROLL
+        for (int i = 0; i < V; i++) {
             if (!real || whole || (OUT_C % V != 0 && i >= channels_from(column)))
                 continue;
-            OUT_TYPE value = IS_HALF ? OUT_TYPE(narrower.pair(values[i], 0)) : OUT_TYPE(floats.at[i]);
+            OUT_TYPE value =
+                IS_HALF ? OUT_TYPE(narrower.pair(values[i], 0)) : OUT_TYPE(floats.at[i]);
             for_copies(address + i * OUT_STRIDE_C, [&](OUT_TYPE *to) { *to = value; });
         }
     }
@@ -183,8 +192,8 @@ struct Epilogue {
     }
 
     /* Finishes a lane's 2 * V sums; the whole warp calls it together. With POOL, a lane's two
-     * pixels lie one above the other, and beside those of the next lane with other pixels. Scales are
-     * positive and the activation never falls, so the maximum can be taken first. */
+     * pixels lie one above the other, and beside those of the next lane with other pixels. Scales
+     * are positive and the activation never falls, so the maximum can be taken first. */
     template <int V>
     FUNCTION void finish(const float *sums, const Pixel (&pixels)[2], int column,
                          const Columns<V> &columns, const Residual<V> &added) {

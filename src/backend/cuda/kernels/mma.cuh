@@ -3,8 +3,8 @@
  * A product has 16 rows and 8 columns, of which lane 4 * g + t holds rows g and g + 8 and columns
  * 2 * t and 2 * t + 1. Pixels lie along one side and output channels along the other. The packer
  * orders the channels so that a lane's results from V / 2 neighbouring products are V consecutive
- * ones, and orders K so that a lane's operands are consecutive channels too. So operands and results
- * move between registers and memory as whole vectors. */
+ * ones, and orders K so that a lane's operands are consecutive channels too. So operands and
+ * results move between registers and memory as whole vectors. */
 
 template <typename T, int COUNT>
 struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Vector {
@@ -70,7 +70,8 @@ struct Narrower {
  * become zeros. */
 FUNCTION Halves<8> real_channels(Halves<8> halves, int first) {
     if (IN_C % 8 != 0 && first + 8 > IN_C) {
-        UNROLL for (int i = IN_C % 8 / 2; i < 4; i++) {
+        UNROLL
+        for (int i = IN_C % 8 / 2; i < 4; i++) {
             halves.at[i] &= 2 * i < IN_C % 8 ? 0xffff : 0;
         }
     }
@@ -80,11 +81,12 @@ FUNCTION Halves<8> real_channels(Halves<8> halves, int first) {
 /* Stores under a predicate. Given an `if`, the compiler would branch around all the arithmetic that
  * leads here, and so could not interleave one pixel's with the next. */
 template <int WORDS> FUNCTION void store_if(bool wanted, void *to, const Vector<uint, WORDS> &v) {
-#define STORE_IF(rest, ...)                                                                    \
+#define STORE_IF(rest, ...)                                                                        \
     asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global" rest ";}" ::"r"(int(wanted)), \
                  "l"(to), __VA_ARGS__)
     if constexpr (WORDS == 4)
-        STORE_IF(".v4.b32 [%1], {%2,%3,%4,%5}", "r"(v.at[0]), "r"(v.at[1]), "r"(v.at[2]), "r"(v.at[3]));
+        STORE_IF(".v4.b32 [%1], {%2,%3,%4,%5}", "r"(v.at[0]), "r"(v.at[1]), "r"(v.at[2]),
+                 "r"(v.at[3]));
     else if constexpr (WORDS == 2)
         STORE_IF(".v2.b32 [%1], {%2,%3}", "r"(v.at[0]), "r"(v.at[1]));
     else
@@ -100,7 +102,8 @@ FUNCTION void multiply(float *sums, const Halves<8> &a, const uint *b) {
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b[0]), "r"(b[1]));
 #else
-    UNROLL for (int i = 0; i < 2; i++) {
+    UNROLL
+    for (int i = 0; i < 2; i++) {
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
             "{%0,%1,%2,%3};"
             : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])

@@ -22,14 +22,35 @@ struct Prefetch {
     uint bytes, share;
 };
 
-/* Every kernel's first parameters. `stamps` is null unless steps are being timed. It is then this
- * launch's log: a count, and a time for each run. */
-#define STEP_PARAMETERS int *overflow, ulong *stamps, Prefetch prefetch, int step
+/* Where a launch notes the device's clock. Both are null unless steps are being timed. */
+struct Stamps {
+    ulong *starts; /* a count, then for each run the time at which the steps before it ended */
+    ulong *end;    /* when its last group ended */
+};
+
+/* Every kernel's first parameters. */
+#define STEP_PARAMETERS int *overflow, Stamps stamps, Prefetch prefetch, int step
+
+FUNCTION ulong nanoseconds() {
+    ulong now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+/* Notes the end, wherever the kernel returns. */
+struct EndStamp {
+    ulong *end;
+
+    FUNCTION ~EndStamp() {
+        if (end && threadIdx.x == 0)
+            atomicMax(end, nanoseconds());
+    }
+};
 
 /* On Hopper a kernel starts while earlier ones still run. It lets the next one start at once,
  * fetches its constants, and only then waits for the steps before it. Every thread that reads or
- * writes anything else waits first, and so does thread 0 of group 0, exactly once. Activations must never
- * be read through __restrict__ pointers, whose loads may move above the wait. */
+ * writes anything else waits first, and so does thread 0 of group 0, exactly once. Activations must
+ * never be read through __restrict__ pointers, whose loads may move above the wait. */
 FUNCTION void start_next_step(Prefetch prefetch) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -40,22 +61,20 @@ FUNCTION void start_next_step(Prefetch prefetch) {
 #endif
 }
 
-FUNCTION void wait_for_earlier_steps(ulong *stamps) {
-    ulong entry = 0;
-    if (stamps && blockIdx.x == 0 && threadIdx.x == 0)
-        entry = atomicAdd(stamps, 1ull) + 1;
+FUNCTION void wait_for_earlier_steps(ulong *starts) {
+    bool notes_time = starts && blockIdx.x == 0 && threadIdx.x == 0;
+    ulong entry = notes_time ? atomicAdd(starts, 1ull) + 1 : 0;
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    if (stamps && blockIdx.x == 0 && threadIdx.x == 0) { /* the previous step has just ended */
-        ulong now;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-        stamps[entry] = now;
-    }
+    if (notes_time)
+        starts[entry] = nanoseconds();
 }
 
-#define START_STEP() start_next_step(prefetch)
-#define WAIT_FOR_INPUTS() wait_for_earlier_steps(stamps)
+#define START_STEP()                   \
+    EndStamp end_stamp = {stamps.end}; \
+    start_next_step(prefetch)
+#define WAIT_FOR_INPUTS() wait_for_earlier_steps(stamps.starts)
 #define REPORT_OVERFLOW() atomicMin(overflow, step)
 #define HAS_OVERFLOWED() (*overflow != 0x7fffffff) /* only after the wait */
 
