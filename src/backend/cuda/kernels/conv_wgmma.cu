@@ -86,7 +86,9 @@ FUNCTION int first_row_of(uint block) {
                               : 64 * block;
 }
 
-FUNCTION void feed_inputs(const Share &share, const TensorMap &map) {
+/* Calls `wait` as late as it can: with the first copy ready to go. */
+template <typename Wait>
+FUNCTION void feed_inputs(const Share &share, const TensorMap &map, Wait wait) {
     InputRing ring = {share.memory + INPUT_RING_AT};
     int first_channel =
         share.column_tile * TILE_COLUMNS / GROUP_COLUMNS * IN_C + share.rank * CHUNKS * CHUNK;
@@ -101,6 +103,8 @@ FUNCTION void feed_inputs(const Share &share, const TensorMap &map) {
             for (uint tap = 0; tap < (HAS_HALO ? 1 : TAPS); tap++) {
                 uint to = share.memory + ring.stage * INPUT_STAGE_BYTES;
                 uint barrier = ring.claim(INPUT_BYTES);
+                if (turn == 0 && chunk == 0 && tap == 0)
+                    wait();
                 if (FEED == FEED_ROWS)
                     copy_box(to, barrier, map, channel, first.index, 0, 0);
                 else if (FEED == FEED_PATCH)
@@ -337,8 +341,7 @@ KERNEL CLUSTER run(STEP_PARAMETERS, const __grid_constant__ TensorMap input, CON
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEED_REGISTERS));
         if (threadIdx.x == 32 * MATH_WARPS) {
             prefetch_map(input);
-            WAIT_FOR_INPUTS();
-            feed_inputs(share, input);
+            feed_inputs(share, input, [&] { WAIT_FOR_INPUTS(); });
         } else if (threadIdx.x == 32 * (MATH_WARPS + 1)) {
             feed_weights(share, packed);
         }
