@@ -37,9 +37,12 @@ def prepare(folder: Path, model: Path, batch: int) -> None:
         shape = [dim.dim_value or batch for dim in port.type.tensor_type.shape.dim]
     else:
         net = read(model)
-        onnx.save(to_onnx(net, batch), folder / "model.onnx")
+        converted = to_onnx(net, batch)
+        graph = converted.graph
+        onnx.save(converted, folder / "model.onnx")
         write_ncnn(net, folder / "model.param", folder / "model.bin")
         shape = [batch, *net.nodes[0].shape]
+    (folder / "outputs.json").write_text(json.dumps([value.name for value in graph.output]))
     np.save(folder / "input.npy", np.random.default_rng(1).random(shape, np.float32))
 
 
@@ -68,7 +71,7 @@ def load_openvino(folder: Path, x: Any, threads: int) -> Run:
     model = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
     request = model.create_infer_request()
     request.set_input_tensor(openvino.Tensor(x))
-    names = [port.any_name for port in model.outputs]
+    names = json.loads((folder / "outputs.json").read_text())  # its own may be aliases
 
     def run() -> dict[str, Any]:
         results = request.infer(share_outputs=True)

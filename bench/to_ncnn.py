@@ -36,7 +36,7 @@ def describe(net: Net, node: Node) -> tuple[str, str]:
     a, channels = node.attrs, node.shape[0]
     if node.op in ("conv", "fc"):
         count, act = math.prod(net.weight_shape(node)), FUSED_ACTS.get(node.act, "")
-        is_on_vector = net.nodes[node.inputs[0]].op in ("mean", "fc")
+        is_on_vector = net.nodes[node.inputs[0]].shape[1:] == (1, 1) and a.get("k", 1) == 1
         if node.op == "fc" or is_on_vector:
             return "InnerProduct", f"0={channels} 1=1 2={count} {act}"
         common = f"0={channels} 1={a['k']} 3={a['stride']} 4={a['pad']} 5=1 6={count} {act}"

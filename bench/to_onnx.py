@@ -55,11 +55,11 @@ def to_onnx(net: Net, batch: int) -> onnx.ModelProto:
 
     def constant(values: Any, dtype: Any = np.float32) -> str:
         constants.append(numpy_helper.from_array(np.asarray(values, dtype), f"c{len(constants)}"))
-        return constants[-1].name
+        return str(constants[-1].name)
 
     def op(kind: str, *inputs: str, **attrs: Any) -> str:
         nodes.append(helper.make_node(kind, inputs, [f"t{len(nodes)}"], **attrs))
-        return nodes[-1].output[0]
+        return str(nodes[-1].output[0])
 
     names = ["input"]
     for n in net.nodes[1:]:
@@ -126,4 +126,4 @@ def to_onnx(net: Net, batch: int) -> onnx.ModelProto:
 
 
 if __name__ == "__main__":
-    onnx.save(to_onnx(read(Path(sys.argv[1])), int((sys.argv[3:] or [1])[0])), sys.argv[2])
+    onnx.save(to_onnx(read(Path(sys.argv[1])), int((sys.argv[3:] or ["1"])[0])), sys.argv[2])

@@ -138,10 +138,11 @@ static chain_job choose_bands(const kiln_cpu_program *program, kiln_cpu_stage *c
     int64_t tasks = kiln_cpu_task_count(program, chain_cycles(stages, count) / 4);
     int64_t bands = kiln_min(kiln_round_up(kiln_ceil_div(tasks, last->batch), step),
                              most < step ? most : most / step * step);
-    chain_job job = lay_out(stages, count, bands);
-    while (held_floats(&job) > program->machine.l2_floats / 4 && job.bands + step <= most)
-        job = lay_out(stages, count, job.bands + step);
-    return job;
+    for (;; bands += step) {
+        chain_job job = lay_out(stages, count, kiln_max(bands, 1));
+        if (held_floats(&job) <= program->machine.l2_floats / 4 || bands + step > most)
+            return job;
+    }
 }
 
 /* What is spared by keeping the input of stage `index` within the chain. */

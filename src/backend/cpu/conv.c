@@ -130,7 +130,7 @@ kiln_status kiln_cpu_make_conv(kiln_cpu_program *program, const kiln_node *node,
         return kiln_no_memory();
     kiln_cpu_stage *stage = *out_stage = &conv->stage;
     stage->window = node->attrs.conv.window;
-    stage->residual_view = kiln_cpu_view(program, node->inputs[KILN_CONV_RESIDUAL]);
+    stage->residual_view = kiln_cpu_optional_view(program, node, KILN_CONV_RESIDUAL);
     conv->groups = node->attrs.conv.groups;
     conv->depth = stage->in.channels / conv->groups;
     conv->taps = stage->window.size[0] * stage->window.size[1];

@@ -28,7 +28,7 @@ typedef struct map_job {
     kiln_shape shape; /* its axes are in the output's order in memory, as are the strides */
     int row_axis, column_axis;
     int64_t tile[KILN_MAX_RANK], tiles[KILN_MAX_RANK]; /* a tile's size, and how many there are */
-    int64_t tile_count;
+    int64_t tile_count, element_size;
     int tasks;
 } map_job;
 
@@ -94,31 +94,36 @@ static void copy_bytes(int rows, int columns, patch to, patch from, int64_t size
     }
 }
 
+/* An operand's part of the tile that starts there. */
+static patch patch_at(const map_job *job, const kiln_cpu_worker *worker, int index,
+                      const int64_t *start) {
+    const operand *o = &job->operands[index];
+    const int64_t *strides = o->view.strides;
+    char *data = o->values ? (char *)o->values : kiln_host_address(worker->session, &o->view);
+    for (int axis = 0; axis < job->shape.rank; axis++)
+        data += start[axis] * strides[axis] * job->element_size;
+    return (patch){(void *)data, {strides[job->row_axis], strides[job->column_axis]}};
+}
+
 static void run_tiles(const void *context, const kiln_cpu_worker *worker, int task) {
     const map_job *job = context;
-    int64_t size = kiln_dtype_size(job->operands[0].view.dtype), start[KILN_MAX_RANK];
-    int64_t end = kiln_cpu_cut(job->tile_count, job->tasks, task + 1);
+    int64_t start[KILN_MAX_RANK] = {0}, end = kiln_cpu_cut(job->tile_count, job->tasks, task + 1);
     int down = job->row_axis, across = job->column_axis;
     for (int64_t index = kiln_cpu_cut(job->tile_count, job->tasks, task); index < end; index++) {
         for (int64_t axis = job->shape.rank - 1, rest = index; axis >= 0; axis--) {
             start[axis] = rest % job->tiles[axis] * job->tile[axis];
             rest /= job->tiles[axis];
         }
-        patch patches[MAX_OPERANDS] = {0};
-        for (int i = 0; i < job->operand_count; i++) {
-            const operand *o = &job->operands[i];
-            char *data =
-                o->values ? (char *)o->values : kiln_host_address(worker->session, &o->view);
-            for (int axis = 0; axis < job->shape.rank; axis++)
-                data += start[axis] * o->view.strides[axis] * size;
-            patches[i] = (patch){(void *)data, {o->view.strides[down], o->view.strides[across]}};
-        }
+        patch out = patch_at(job, worker, 0, start), x = patch_at(job, worker, 1, start);
+        patch patches[MAX_OPERANDS] = {out, x};
+        for (int i = 2; i < job->operand_count; i++)
+            patches[i] = patch_at(job, worker, i, start);
         int rows = kiln_min(job->tile[down], job->shape.dims[down] - start[down]);
         int columns = kiln_min(job->tile[across], job->shape.dims[across] - start[across]);
-        if (size != sizeof(float))
-            copy_bytes(rows, columns, patches[0], patches[1], size);
+        if (job->element_size != sizeof(float))
+            copy_bytes(rows, columns, out, x, job->element_size);
         else if (is_plain_copy(job))
-            copy_patch(worker, rows, columns, patches[0], patches[1]);
+            copy_patch(worker, rows, columns, out, x);
         else
             compute_tile(job, worker, rows, columns, patches);
     }
@@ -197,6 +202,7 @@ static kiln_status add_map(kiln_cpu_program *program, map_job *job) {
     int64_t elements = kiln_shape_elements(&job->operands[0].view.shape);
     if (elements == 0)
         return NULL;
+    job->element_size = kiln_dtype_size(job->operands[0].view.dtype);
     simplify_axes(job);
     pad_axes(job);
     bool is_transposed = choose_axes(job);

@@ -148,6 +148,6 @@ kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *nod
     KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof job));
     if (node->op != KILN_OP_NORMALIZE)
         return NULL;
-    return kiln_cpu_add_rescale(program, node, kiln_cpu_view(program, node->inputs[1]),
-                                kiln_cpu_view(program, node->inputs[2]));
+    return kiln_cpu_add_rescale(program, node, kiln_cpu_optional_view(program, node, 1),
+                                kiln_cpu_optional_view(program, node, 2));
 }

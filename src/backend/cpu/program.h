@@ -48,7 +48,13 @@ static inline kiln_arena *kiln_cpu_arena(const kiln_cpu_program *program) {
 
 static inline const kiln_view *kiln_cpu_view(const kiln_cpu_program *program,
                                              const kiln_tensor *tensor) {
-    return tensor ? kiln_plan_view(program->host.base.plan, tensor) : NULL;
+    return kiln_plan_view(program->host.base.plan, tensor);
+}
+
+/* NULL if the node lacks that input. */
+static inline const kiln_view *kiln_cpu_optional_view(const kiln_cpu_program *program,
+                                                      const kiln_node *node, int slot) {
+    return node->inputs[slot] ? kiln_cpu_view(program, node->inputs[slot]) : NULL;
 }
 
 /* Where part `index` of `total` things starts, if they are cut into `parts` nearly equal parts. */

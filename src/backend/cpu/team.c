@@ -1,15 +1,15 @@
 /* Runs phases on a team of threads. The pool is entered once for a whole run, and the threads then
  * keep in step through counters. A phase is over when its tasks are, so nobody waits for a thread
  * that is still waking up. */
+#include "backend/cpu/latch.h"
 #include "backend/cpu/program.h"
 #include "base/clock.h"
 
-#include <sched.h>
 #include <string.h>
 
 #define LINE_BYTES 64
-/* About a millisecond. Yielding sooner would hand the core to other programs at every step. */
-#define SPINS_BEFORE_YIELDING 50000
+/* A few tenths of a millisecond. A longer wait means that a thread has lost its core. */
+#define SPINS_BEFORE_SLEEPING 10000
 /* A share of one task is left to its owner for this long, as that has its inputs in cache. */
 #define SPINS_BEFORE_HELPING 100
 /* Threads stay awake after a run only while runs follow each other this closely. */
@@ -18,8 +18,9 @@
 #define LEAST_TASK_CYCLES 5000
 #define TASKS_PER_THREAD 8
 
-typedef struct counter {
-    _Alignas(LINE_BYTES) _Atomic uint64_t value;
+typedef union counter {
+    _Alignas(LINE_BYTES) kiln_latch finished;
+    _Atomic uint64_t taken;
 } counter;
 
 /* The start of a session's scratch. Each worker's floats follow it. */
@@ -36,7 +37,7 @@ typedef struct team {
     int first_step, end_step;
     double *out_ends;
     int size;
-    atomic_int arrived;
+    kiln_latch arrived;
 } team;
 
 void kiln_cpu_reserve_scratch(kiln_cpu_program *program, int64_t floats) {
@@ -80,15 +81,15 @@ size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program) {
 
 /* Runs what is left of one worker's share, and returns how many tasks that was. The owner works
  * from the front, so that it meets the same data in each phase; helpers work from the back. */
-static int run_share(const kiln_cpu_phase *phase, kiln_cpu_worker *worker, counter *taken,
+static int run_share(const kiln_cpu_phase *phase, kiln_cpu_worker *worker, counter *share,
                      int owner, int threads, bool is_own) {
     int first = kiln_ceil_div((int64_t)phase->tasks * owner, threads);
     int end = kiln_ceil_div((int64_t)phase->tasks * (owner + 1), threads);
     uint64_t claim = is_own ? 1 : (uint64_t)1 << 32;
-    uint64_t seen = is_own ? 0 : atomic_load_explicit(&taken->value, memory_order_relaxed);
+    uint64_t seen = is_own ? 0 : atomic_load_explicit(&share->taken, memory_order_relaxed);
     int finished = 0;
     while (first + (uint32_t)seen + (seen >> 32) < (uint64_t)end) {
-        seen = atomic_fetch_add_explicit(&taken->value, claim, memory_order_relaxed);
+        seen = atomic_fetch_add_explicit(&share->taken, claim, memory_order_relaxed);
         int64_t front = first + (int64_t)(uint32_t)seen, back = end - (int64_t)(seen >> 32);
         if (front >= back)
             break;
@@ -100,46 +101,32 @@ static int run_share(const kiln_cpu_phase *phase, kiln_cpu_worker *worker, count
     return finished;
 }
 
-static void pause_briefly(bool yields) {
-    if (yields) {
-        sched_yield(); /* the thread that we wait for may need this core */
-        return;
-    }
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
+static void wait_for(const kiln_cpu_program *program, kiln_latch *latch, uint32_t total) {
+    bool is_crowded = ((const kiln_host_device *)program->host.base.device)->is_crowded;
+    if (!kiln_latch_spin(latch, total, is_crowded ? 0 : SPINS_BEFORE_SLEEPING))
+        kiln_latch_wait(latch, total);
 }
 
-static bool is_over(const kiln_cpu_phase *phase, const counter *counters) {
-    return atomic_load_explicit(&counters->value, memory_order_acquire) == (uint64_t)phase->tasks;
-}
-
-static void join_phase(const kiln_cpu_phase *phase, kiln_cpu_worker *worker, counter *counters,
-                       int self) {
-    const kiln_host_device *device =
-        (const kiln_host_device *)worker->session->base.program->device;
-    int threads = device->threads;
-    int64_t patience = phase->tasks <= threads ? SPINS_BEFORE_HELPING : 0;
+static void join_phase(const kiln_cpu_program *program, const kiln_cpu_phase *phase,
+                       kiln_cpu_worker *worker, counter *counters, int self) {
+    int threads = program->threads;
+    kiln_latch *finished = &counters[0].finished;
     __builtin_prefetch(&counters[threads + 2 + self], 1); /* its share of the next phase */
-    int helped = 0;
-    for (int64_t spins = 0; helped == 0 || !is_over(phase, counters); spins++) {
-        if (helped == threads || (helped > 0 && spins < patience)) {
-            pause_briefly(device->is_crowded || spins >= SPINS_BEFORE_YIELDING);
-            continue;
-        }
-        int owner = (self + helped++) % threads;
-        int finished =
-            run_share(phase, worker, &counters[1 + owner], owner, threads, owner == self);
-        if (finished)
-            atomic_fetch_add_explicit(&counters->value, finished, memory_order_release);
+    for (int i = 0; i < threads; i++) {
+        int owner = (self + i) % threads;
+        int count = run_share(phase, worker, &counters[1 + owner], owner, threads, i == 0);
+        if (count)
+            kiln_latch_add(finished, count, phase->tasks);
+        int patience = i == 0 && phase->tasks <= threads ? SPINS_BEFORE_HELPING : 0;
+        if (kiln_latch_spin(finished, phase->tasks, patience))
+            return;
     }
+    wait_for(program, finished, phase->tasks);
 }
 
 static void work(void *context, size_t self) {
     team *t = context;
-    atomic_fetch_add_explicit(&t->arrived, 1, memory_order_relaxed);
+    kiln_latch_add(&t->arrived, 1, t->size);
     const kiln_cpu_program *program = t->program;
     team_memory *memory = t->session->scratch;
     kiln_cpu_worker worker = {.session = t->session,
@@ -148,13 +135,13 @@ static void work(void *context, size_t self) {
     for (int i = t->first_step; i < t->end_step; i++) {
         const kiln_cpu_step *step = &program->steps.items[i];
         for (int p = step->first_phase; p < step->end_phase; p++)
-            join_phase(&program->phases.items[p], &worker, counters_of(program, memory, p), self);
+            join_phase(program, &program->phases.items[p], &worker, counters_of(program, memory, p),
+                       self);
         if (t->out_ends && self == 0)
             t->out_ends[i] = kiln_now_ms();
     }
     /* The pool waits for every thread, and spins on a core that a late one may be queued for. */
-    while (atomic_load_explicit(&t->arrived, memory_order_relaxed) < t->size)
-        sched_yield();
+    wait_for(program, &t->arrived, t->size);
 }
 
 /* The pool flushes denormals to zero on each thread, and restores the mode afterwards. */

@@ -21,8 +21,8 @@ INLINE int pairs_of(int side) {
 
 /* The positive point of a pair. */
 INLINE float point_of(int side, int pair) {
-    static const float of_six[] = {POINTS_OF_SIX}, of_eight[] = {POINTS_OF_EIGHT};
-    return side == 6 ? of_six[2 * pair + 1] : of_eight[2 * pair + 1];
+    static const float points[][MAX_SIDE] = {{POINTS_OF_SIX}, {POINTS_OF_EIGHT}};
+    return points[side == MAX_SIDE][2 * pair + 1];
 }
 
 INLINE float square_of(int side, int pair) {
