@@ -1,20 +1,26 @@
 /* Seeded weights. Each tensor's values are modelled as normal, and each layer's weights are sized
  * for a result of unit variance. Biases supply a fifth of that, whatever the input's size, so an
- * error in the model shrinks from layer to layer. */
+ * error in the model shrinks from layer to layer. A residual branch gets less, the larger the sum
+ * that it joins. */
 #include "base/random.h"
 #include "graph/ops.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#define BIAS_VARIANCE 0.2
+#define BIAS_SHARE 0.2
+
+/* How far to look for the sum at the end of a branch, and for the source of its other term. */
+enum {
+    MAX_STEPS = 6
+};
 
 typedef struct moments {
     double mean, square; /* of x, and of x * x */
 } moments;
 
 static double variance(moments m) {
-    return fmax(m.square - m.mean * m.mean, 1e-6);
+    return fmax(m.square - m.mean * m.mean, 1e-9);
 }
 
 static moments normal(double mean, double spread) {
@@ -62,17 +68,42 @@ static double fan_in(const kiln_node *node) {
     return count;
 }
 
-static kiln_status seed_inputs(const kiln_node *node, uint32_t seed, moments x) {
+static bool is_weighted(const kiln_node *node) {
+    return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
+}
+
+/* The mean square of a tensor, or of the one whose elements it takes; 0 if not known yet. */
+static double square_of(const kiln_tensor *tensor, const moments *known) {
+    for (int step = 0; step < MAX_STEPS && known[tensor->id].square == 0; step++)
+        if (tensor->producer && kiln_node_flops(tensor->producer) == 0)
+            tensor = tensor->producer->inputs[0];
+    return known[tensor->id].square;
+}
+
+static double wanted_variance(const kiln_node *node, const moments *known) {
+    const kiln_tensor *branch = node->outputs[0];
+    for (int step = 0; step < MAX_STEPS && branch->readers.count; step++) {
+        const kiln_node *reader = branch->readers.items[branch->readers.count - 1];
+        if (is_weighted(reader))
+            break;
+        if (reader->op == KILN_OP_BINARY && reader->attrs.binary == KILN_BINARY_ADD)
+            return pow(fmax(square_of(reader->inputs[reader->inputs[0] == branch], known), 1), -3);
+        branch = reader->outputs[0];
+    }
+    return 1;
+}
+
+static kiln_status seed_inputs(const kiln_node *node, uint32_t seed, const moments *known) {
     kiln_tensor *const *inputs = node->inputs;
-    double square = fmax(x.square, 1e-3);
-    if (node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL) {
-        KILN_TRY(fill(inputs[1], seed, 0, (1 - BIAS_VARIANCE) / (fan_in(node) * square)));
+    double wanted = wanted_variance(node, known);
+    double gain = (1 - BIAS_SHARE) * wanted / fmax(known[inputs[0]->id].square, 1e-6);
+    if (is_weighted(node)) {
+        KILN_TRY(fill(inputs[1], seed, 0, gain / fan_in(node)));
         if (node->op != KILN_OP_LOCAL)
-            KILN_TRY(fill(inputs[KILN_CONV_BIAS], seed, 0, BIAS_VARIANCE));
+            KILN_TRY(fill(inputs[KILN_CONV_BIAS], seed, 0, BIAS_SHARE * wanted));
     } else if (node->op == KILN_OP_AFFINE) {
-        KILN_TRY(fill(inputs[KILN_AFFINE_SCALE], seed, sqrt((1 - BIAS_VARIANCE) / square),
-                      0.003 / square));
-        KILN_TRY(fill(inputs[KILN_AFFINE_SHIFT], seed, 0, BIAS_VARIANCE));
+        KILN_TRY(fill(inputs[KILN_AFFINE_SCALE], seed, sqrt(gain), 0.004 * gain));
+        KILN_TRY(fill(inputs[KILN_AFFINE_SHIFT], seed, 0, BIAS_SHARE * wanted));
         KILN_TRY(fill(inputs[KILN_AFFINE_SLOPE], seed, 0.25, 0.003));
     }
     bool adds = node->op == KILN_OP_BINARY && node->attrs.binary <= KILN_BINARY_SUB;
@@ -144,6 +175,7 @@ static moments of_result(const kiln_node *node, const moments *known) {
 }
 
 kiln_status kiln_graph_seed_weights(kiln_graph *graph, uint32_t seed) {
+    KILN_TRY(kiln_graph_link(graph));
     moments *known = calloc(graph->tensors.count + 1, sizeof *known);
     if (!known)
         return kiln_no_memory();
@@ -152,7 +184,7 @@ kiln_status kiln_graph_seed_weights(kiln_graph *graph, uint32_t seed) {
     kiln_status status = NULL;
     for (int i = 0; i < graph->nodes.count && !status; i++) {
         const kiln_node *node = graph->nodes.items[i];
-        status = seed_inputs(node, seed, known[node->inputs[0]->id]);
+        status = seed_inputs(node, seed, known);
         if (!status)
             known[node->outputs[0]->id] = activated(of_result(node, known), node->activation);
     }

@@ -126,12 +126,17 @@ static void decode(const kiln_node *node, const kiln_operands *operands, int64_t
     }
 }
 
+/* The length that two boxes share along x (axis 0) or y (1). */
+static float shared_length(const float *a, const float *b, int axis) {
+    float start = a[axis] > b[axis] ? a[axis] : b[axis];
+    float end = a[2 + axis] < b[2 + axis] ? a[2 + axis] : b[2 + axis];
+    return end > start ? end - start : 0;
+}
+
 static float overlap(const float *a, const float *b) {
-    float width = fminf(a[2], b[2]) - fmaxf(a[0], b[0]);
-    float height = fminf(a[3], b[3]) - fmaxf(a[1], b[1]);
-    if (width <= 0 || height <= 0)
+    float shared = shared_length(a, b, 0) * shared_length(a, b, 1);
+    if (shared == 0)
         return 0;
-    float shared = width * height;
     return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
 }
 
@@ -143,15 +148,16 @@ static bool is_suppressed(const detection *found, const detection *kept, int64_t
     return false;
 }
 
-/* Leaves one class's detections in `list`, which has room for every prior; returns their count. */
+/* Leaves one class's detections that score above `least` in `list`, which has room for every prior;
+ * returns their count. */
 static int64_t detect_class(const kiln_node *node, const kiln_operands *operands, int64_t image,
-                            int label, detection *list) {
+                            int label, float least, detection *list) {
     const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
     int64_t priors = prior_count(node), count = 0, kept = 0;
     const float *scores =
         (const float *)operands->inputs[1] + image * priors * ssd->classes + label;
     for (int64_t prior = 0; prior < priors; prior++)
-        if (scores[prior * ssd->classes] > ssd->score_threshold)
+        if (scores[prior * ssd->classes] > least)
             list[count++] = (detection){scores[prior * ssd->classes], label, (int)prior};
     count = keep_first(list, count, ssd->top_k, by_score);
 
@@ -172,10 +178,18 @@ static int64_t detect_image(const kiln_node *node, const kiln_operands *operands
                             detection *list) {
     const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
     int64_t count = 0;
-    for (int label = 0; label < ssd->classes; label++)
-        if (label != ssd->background)
-            count += detect_class(node, operands, image, label, list + count);
-    count = keep_first(list, count, ssd->keep_top_k, by_score);
+    float least = ssd->score_threshold;
+    for (int label = 0; label < ssd->classes; label++) {
+        if (label == ssd->background)
+            continue;
+        int64_t found = detect_class(node, operands, image, label, least, list + count);
+        count += found;
+        /* Once the list is full, only a box that beats its last can matter. */
+        if (found > 0 && ssd->keep_top_k > 0 && count >= ssd->keep_top_k) {
+            count = keep_first(list, count, ssd->keep_top_k, by_score);
+            least = list[count - 1].score;
+        }
+    }
     return keep_first(list, count, -1, by_label);
 }
 
