@@ -5,11 +5,13 @@
 
 The exports are kept in FOLDER, for later runs and for cpu_peers.py. With --trained it fetches
 timm's ResNet-50 and compares the best class of each picture in FP32 and FP16 instead.
+--against-torch also times kiln on CUDA beside torch.compile, in FP16 and with CUDA graphs.
 
 It needs torch, torchvision, onnx, onnxscript and onnxruntime, and for --trained, timm.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -53,6 +55,23 @@ def run_onnxruntime(model: Path, x: Any) -> Any:
     return session.run(None, {"x": x})[0]
 
 
+def race_torch(options: argparse.Namespace, name: str, model: Path) -> str:
+    from gpu_peers import STORAGES, graphed, median_us
+
+    command = [options.kiln, "time", model, "--device", "cuda", "--no-ceilings", "--json", "-"]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    ours = 1000 * report["latency_ms"]["median"]
+    (storage,) = STORAGES["fp16"]
+    network = make_network(name, options.side).to("cuda", storage.dtype)
+    x = storage.seeded(1, 3, options.side, options.side)
+    torch.backends.cudnn.benchmark = True
+    torch.compiler.reset()
+    compiled = torch.compile(network.to(memory_format=storage.memory_format), dynamic=False)
+    with torch.no_grad():
+        theirs = median_us(graphed(lambda: [compiled(x)]))
+    return f"  kiln {ours:.0f} us, torch.compile {theirs:.0f} us: {theirs / ours:.2f}x"
+
+
 def check_export(options: argparse.Namespace, name: str, exporter: str) -> bool:
     model = options.folder / f"{name}-{options.side}-{exporter}.onnx"
     if not model.exists():
@@ -68,7 +87,8 @@ def check_export(options: argparse.Namespace, name: str, exporter: str) -> bool:
     if actual.shape == expected.shape:
         error = np.abs(actual - expected).max() / np.abs(expected).max()
     agrees = bool(error <= TOLERANCE[options.precision])
-    print(f"{name:14}{exporter:13}{error:.1e}{'' if agrees else '  WRONG'}", flush=True)
+    race = race_torch(options, name, model) if options.against_torch else ""
+    print(f"{name:14}{exporter:13}{error:.1e}{'' if agrees else '  WRONG'}{race}", flush=True)
     return agrees
 
 
@@ -102,6 +122,7 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=TOLERANCE, default="fp32")
     parser.add_argument("--trained", type=Path, nargs="+", metavar="PICTURE")
+    parser.add_argument("--against-torch", action="store_true")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     if options.trained:

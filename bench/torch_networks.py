@@ -104,7 +104,8 @@ class Detector(Module):  # type: ignore[misc]
         for i, level in enumerate(self.pyramid(x)):
             heads = [self.box_heads[i](level), self.class_heads[i](level)]
             raw.append(torch.cat(heads, 1).flatten(2))
-            rows, columns = torch.meshgrid(*map(torch.arange, level.shape[2:]), indexing="ij")
+            ranges = [torch.arange(size, device=x.device) for size in level.shape[2:]]
+            rows, columns = torch.meshgrid(*ranges, indexing="ij")
             centres.append(torch.stack([columns, rows]).flatten(1) + 0.5)
             strides.append(torch.full_like(centres[-1][:1], 8 << i))
         bins, classes = torch.cat(raw, 2).split([4 * self.BINS, self.CLASSES], 1)
@@ -161,5 +162,6 @@ def make_network(name: str, side: int) -> Any:
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 1.0
+                module.bias.add_(1.0)  # or deep stacks amplify rounding, unlike trained ones
         network(torch.randn(4, 3, side, side))
     return network.eval()
