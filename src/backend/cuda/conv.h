@@ -79,7 +79,7 @@ typedef struct kiln_cuda_tiling {
         } patch;
         struct {
             int feed, teams, team_warpgroups, row_blocks, blocks_across, tile_columns, split;
-            int input_stages, weight_stages;
+            int input_stages, weight_stages, stage_taps;
             bool resident, rebalances;
         } wgmma;
     };

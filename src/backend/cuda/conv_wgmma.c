@@ -15,7 +15,7 @@ typedef struct geometry {
     kiln_cuda_tensor_map map;
     int grid_h, grid_w, input_rows;
     int input_stage_bytes, weight_stage_bytes;
-    int weight_loads, input_loads; /* per tile */
+    int chunks, weight_loads, input_loads; /* per tile */
     int blocks, warpgroups, threads;
     int64_t row_tiles, column_tiles;
 } geometry;
@@ -82,11 +82,11 @@ static geometry geometry_of(const kiln_cuda_conv *conv, const kiln_cuda_tiling *
     geometry g = {.blocks = t->team_warpgroups * t->row_blocks,
                   .warpgroups = t->teams * t->team_warpgroups};
     shape_feed(conv, t->feed, t->blocks_across, &g);
-    int chunks = (int)kiln_ceil_div(conv->in_c, g.map.chunk) / t->split;
+    g.chunks = (int)kiln_ceil_div(conv->in_c, g.map.chunk) / t->split;
     g.input_stage_bytes = (int)kiln_round_up(2 * g.map.chunk * g.input_rows, 1024);
-    g.weight_stage_bytes = 2 * g.map.chunk * t->tile_columns;
-    g.weight_loads = chunks * kiln_cuda_tap_count(conv);
-    g.input_loads = has_halo(t->feed) ? chunks : g.weight_loads;
+    g.weight_stage_bytes = 2 * g.map.chunk * t->tile_columns * t->stage_taps;
+    g.weight_loads = g.chunks * kiln_cuda_tap_count(conv) / t->stage_taps;
+    g.input_loads = has_halo(t->feed) ? g.chunks : g.weight_loads;
     g.threads = 128 * g.warpgroups + (t->rebalances ? 128 : 64);
     g.column_tiles = conv->groups * kiln_ceil_div(conv->out_c, t->tile_columns);
     return g;
@@ -128,14 +128,14 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
         .pixels_are_rows = true,
         .vector = 8,
         .spread = {0, 1, 2, 3, 4, 5, 6, 7},
-        .column_halves = g.weight_loads * t->split * g.map.chunk,
+        .column_halves = g.chunks * t->split * kiln_cuda_tap_count(conv) * g.map.chunk,
         .chunk = g.map.chunk,
         .place = place,
     };
     kiln_text_printf(&launch->name, "wgmma %s %dx%d, teams %dx%d, split %d, rings %d+%d%s%s",
                      feeds[t->feed], 64 * g.blocks, t->tile_columns, t->teams, t->team_warpgroups,
-                     t->split, t->input_stages, t->weight_stages, t->resident ? "r" : "",
-                     tiling->groups_per_unit > 1 ? ", half" : "");
+                     t->split, t->input_stages, t->weight_stages * t->stage_taps,
+                     t->resident ? "r" : "", tiling->groups_per_unit > 1 ? ", half" : "");
     kiln_text *text = &launch->definitions;
     kiln_cuda_define(text, "FEED", t->feed);
     kiln_cuda_define(text, "TEAMS", t->teams);
@@ -150,6 +150,7 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     kiln_cuda_define(text, "INPUT_ROWS", g.input_rows);
     kiln_cuda_define(text, "INPUT_STAGES", t->input_stages);
     kiln_cuda_define(text, "WEIGHT_STAGES", t->weight_stages);
+    kiln_cuda_define(text, "STAGE_TAPS", t->stage_taps);
     kiln_cuda_define(text, "RESIDENT", t->resident);
     kiln_cuda_define(text, "ROW_TILES", g.row_tiles);
     kiln_cuda_define(text, "ROW_GROUPS", tiling->row_groups);
@@ -186,6 +187,22 @@ static bool choose_stages(kiln_cuda_tiling *tiling, const geometry *g, int64_t t
     return true;
 }
 
+/* Tries the most taps to a weight stage first: all of them if the weights can then stay, a row of
+ * them if a single tap would be too brief, or one. */
+static bool choose_rings(const kiln_cuda_conv *conv, kiln_cuda_tiling *tiling, int64_t turns,
+                         int budget, geometry *g) {
+    __typeof__(tiling->wgmma) *t = &tiling->wgmma;
+    bool is_brief = g->blocks * t->tile_columns * g->map.chunk <= 128 * 64;
+    const int choices[] = {kiln_cuda_tap_count(conv), is_brief ? conv->taps.size[1] : 1, 1};
+    for (size_t i = has_halo(t->feed) ? 0 : 2; i < KILN_COUNT_OF(choices); i++) {
+        t->stage_taps = choices[i];
+        *g = geometry_of(conv, tiling);
+        if (choose_stages(tiling, g, turns, budget) && (i > 0 || t->resident))
+            return true;
+    }
+    return false;
+}
+
 static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                        const kiln_cuda_tiling *tiling, const geometry *g, int64_t turns) {
     const __typeof__(tiling->wgmma) *t = &tiling->wgmma;
@@ -197,8 +214,8 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
     double products = (double)kiln_cuda_tap_count(conv) * kiln_ceil_div(conv->in_c, 16) / t->split;
     double tensor =
         1.1 * products * g->blocks * fmax(t->tile_columns / 2.0, 18 + t->tile_columns / 4.0);
-    double batches = t->resident ? g->input_loads : g->weight_loads;
-    double multiply = hypot(tensor, 90 * batches) + 150;
+
+    double multiply = hypot(tensor, 110.0 * g->weight_loads) + 150;
     double input_bytes = (double)g->input_loads * g->input_rows * 2 * fmax(g->map.chunk, 40);
     double weight_bytes = (double)g->weight_loads * g->weight_stage_bytes;
     double early_bytes = fmin(weight_bytes, (double)t->weight_stages * g->weight_stage_bytes);
@@ -249,6 +266,7 @@ static void propose_occupancies(const kiln_cuda_device *device, const kiln_cuda_
     for (int i = KILN_COUNT_OF(occupancies) - 1; i >= 0; i--) {
         tiling.groups_per_unit = occupancies[i].fit;
         t->rebalances = false;
+        t->stage_taps = 1;
         geometry g = geometry_of(conv, &tiling);
         if (!has_registers(conv, &tiling, &g) && tiling.groups_per_unit == 1 && g.warpgroups > 1) {
             t->rebalances = true;
@@ -260,7 +278,8 @@ static void propose_occupancies(const kiln_cuda_device *device, const kiln_cuda_
         tiling.row_groups = (int)kiln_ceil_div(g.row_tiles, turns);
         int budget = (device->dynamic_shared_bytes + 1024) / tiling.groups_per_unit - 1024;
         if (turns < t->teams || !has_registers(conv, &tiling, &g) ||
-            !kiln_cuda_tensor_map_is_valid(&g.map) || !choose_stages(&tiling, &g, turns, budget) ||
+            !kiln_cuda_tensor_map_is_valid(&g.map) ||
+            !choose_rings(conv, &tiling, turns, budget, &g) ||
             (tiling.groups_per_unit > 1 && tiling.row_groups == previous_groups))
             continue;
         previous_groups = tiling.row_groups;

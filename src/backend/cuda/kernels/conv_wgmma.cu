@@ -27,7 +27,10 @@ constexpr int TILE_BLOCKS = TEAM_WARPGROUPS * ROW_BLOCKS; /* of 64 pixels */
 constexpr int BLOCKS_DOWN = TILE_BLOCKS / BLOCKS_ACROSS;
 constexpr int COLUMN_TILES = COLUMNS / TILE_COLUMNS;
 constexpr int ALL_CHUNKS = ceil_div(IN_C, CHUNK), CHUNKS = ALL_CHUNKS / SPLIT;
-constexpr int ROW_BYTES = 2 * CHUNK, WEIGHT_BYTES = TILE_COLUMNS * ROW_BYTES;
+constexpr int ROW_BYTES = 2 * CHUNK, TAP_BYTES = TILE_COLUMNS * ROW_BYTES;
+/* A weight stage holds STAGE_TAPS taps of one chunk: more than one where a tap is over too quickly
+ * to pay for its barriers. */
+constexpr int WEIGHT_BYTES = STAGE_TAPS * TAP_BYTES, CHUNK_STAGES = TAPS / STAGE_TAPS;
 constexpr int INPUT_BYTES = INPUT_ROWS * ROW_BYTES;
 constexpr int INPUT_STAGE_BYTES = ceil_div(INPUT_BYTES, 1024) * 1024;
 /* A fragment is 16 pixels by 32 columns: what a warp finishes at once. */
@@ -86,7 +89,7 @@ FUNCTION int first_row_of(uint block) {
                               : 64 * block;
 }
 
-/* Calls `wait` as late as it can: with the first copy ready to go. */
+/* Calls `wait` as late as it can: with the first copy's place worked out. */
 template <typename Wait>
 FUNCTION void feed_inputs(const Share &share, const TensorMap &map, Wait wait) {
     InputRing ring = {share.memory + INPUT_RING_AT};
@@ -102,17 +105,17 @@ FUNCTION void feed_inputs(const Share &share, const TensorMap &map, Wait wait) {
             NO_UNROLL
             for (uint tap = 0; tap < (HAS_HALO ? 1 : TAPS); tap++) {
                 uint to = share.memory + ring.stage * INPUT_STAGE_BYTES;
-                uint barrier = ring.claim(INPUT_BYTES);
                 if (turn == 0 && chunk == 0 && tap == 0)
                     wait();
-                if (FEED == FEED_ROWS)
-                    copy_box(to, barrier, map, channel, first.index, 0, 0);
-                else if (FEED == FEED_PATCH)
-                    copy_box(to, barrier, map, channel, x, y, first.image);
-                else
-                    copy_run(to, barrier, map, channel, x, y, first.image,
-                             tap % KERNEL_W * DILATION_W, tap / KERNEL_W * DILATION_H);
-                ring.advance();
+                ring.fill(INPUT_BYTES, [&](uint barrier) {
+                    if (FEED == FEED_ROWS)
+                        copy_box(to, barrier, map, channel, first.index, 0, 0);
+                    else if (FEED == FEED_PATCH)
+                        copy_box(to, barrier, map, channel, x, y, first.image);
+                    else
+                        copy_run(to, barrier, map, channel, x, y, first.image,
+                                 tap % KERNEL_W * DILATION_W, tap / KERNEL_W * DILATION_H);
+                });
             }
         }
     }
@@ -120,66 +123,76 @@ FUNCTION void feed_inputs(const Share &share, const TensorMap &map, Wait wait) {
 
 /* Weights are packed as shared memory wants them: [column tile][chunk][tap][column][channel]. */
 FUNCTION void feed_weights(const Share &share, const float *packed) {
-    constexpr int STEPS = CHUNKS * TAPS;
+    constexpr int STEPS = CHUNKS * CHUNK_STAGES;
     WeightRing ring = {share.memory + WEIGHT_RING_AT};
     const uchar *weights = reinterpret_cast<const uchar *>(packed + TABLE_ROWS * COLUMNS) +
                            size_t(share.column_tile * SPLIT + share.rank) * STEPS * WEIGHT_BYTES;
-    if (RESIDENT) {
-        constexpr int BYTES = STEPS * WEIGHT_BYTES;
-        copy_bytes(share.memory + WEIGHTS_AT, ring.claim(BYTES), weights, BYTES);
-        return;
-    }
+    constexpr int COPIES = RESIDENT ? 1 : STEPS, BYTES = STEPS / COPIES * WEIGHT_BYTES;
     NO_UNROLL
-    for (int turn = 0; turn < share.tile_count; turn++) {
+    for (int turn = 0; turn < (RESIDENT ? 1 : share.tile_count); turn++) {
         NO_UNROLL
-        for (int k_step = 0; k_step < STEPS; k_step++) {
-            copy_bytes(share.memory + WEIGHTS_AT + ring.stage * WEIGHT_BYTES,
-                       ring.claim(WEIGHT_BYTES), weights + k_step * WEIGHT_BYTES, WEIGHT_BYTES);
-            ring.advance();
+        for (int copy = 0; copy < COPIES; copy++) {
+            uint to = share.memory + WEIGHTS_AT + ring.stage * WEIGHT_BYTES;
+            ring.fill(BYTES, [&](uint barrier) {
+                copy_bytes(to, barrier, weights + copy * BYTES, BYTES);
+            });
         }
     }
 }
 
 /* One warpgroup's products over one tile. */
 struct Multiplier {
-    uint memory;
-    int warpgroup;
+    InputMatrix input_stages;
+    WeightMatrix weight_stages;
     InputRing inputs;
     WeightRing weights;
+    int warpgroup;
     uint used_input = 0, used_weights = 0; /* the empty barriers of what the last batch reads */
 
     FUNCTION void release() const {
-        if (used_input && lane_index() == 0)
+        bool is_leader = is_elected();
+        if (used_input && is_leader)
             barrier_arrive(used_input);
-        if (!RESIDENT && used_weights && lane_index() == 0)
+        if (!RESIDENT && used_weights && is_leader)
             barrier_arrive(used_weights);
     }
 
     template <int DEPTH>
-    FUNCTION void tap(float (&sums)[WARP_FRAGMENTS * 16], int chunk, int down, int across) {
-        int index = down * KERNEL_W + across;
-        bool new_input = !HAS_HALO || index == 0, ends_input = !HAS_HALO || index == TAPS - 1;
-        if (new_input)
-            barrier_wait(inputs.full(), inputs.parity);
-        if (!RESIDENT)
-            barrier_wait(weights.full(), weights.parity);
-        int shift = HAS_HALO ? down * DILATION_H * GRID_W + across * DILATION_W : 0;
-        auto a = InputMatrix::at(memory + inputs.stage * INPUT_STAGE_BYTES + shift * ROW_BYTES);
-        auto b = WeightMatrix::at(memory + WEIGHTS_AT +
-                                  (RESIDENT ? chunk * TAPS + index : weights.stage) * WEIGHT_BYTES);
-        open_products();
+    FUNCTION void tap(float (&sums)[WARP_FRAGMENTS * 16], InputMatrix a, WeightMatrix b,
+                      bool accumulate) {
         UNROLL
         for (int k = 0; k < DEPTH; k += 16) {
             UNROLL
             for (int block = 0; block < ROW_BLOCKS; block++) {
-                int row = first_row_of(warpgroup * ROW_BLOCKS + block);
-                start_product(&sums[block * ROW_FRAGMENTS * 16],
-                              a.descriptor(row * ROW_BYTES + 2 * k), b.descriptor(2 * k),
-                              k > 0 || index > 0 || chunk > 0);
+                InputMatrix rows = a.plus(first_row_of(warpgroup * ROW_BLOCKS + block), ROW_BYTES);
+                start_product(&sums[block * ROW_FRAGMENTS * 16], rows.descriptor(2 * k),
+                              b.descriptor(2 * k), accumulate || k > 0);
             }
         }
-        if (RESIDENT && !ends_input)
-            return;
+    }
+
+    /* One weight stage's products, as a batch. The batch before it is then over. */
+    template <int DEPTH>
+    FUNCTION void batch(float (&sums)[WARP_FRAGMENTS * 16], int chunk, uint index) {
+        bool new_input = !HAS_HALO || index == 0,
+             ends_input = !HAS_HALO || index == CHUNK_STAGES - 1;
+        InputMatrix a = input_stages.plus(inputs.stage, INPUT_STAGE_BYTES);
+        WeightMatrix b = weight_stages.plus(RESIDENT ? chunk * CHUNK_STAGES + index : weights.stage,
+                                            WEIGHT_BYTES);
+        if (new_input)
+            barrier_wait(inputs.full(), inputs.parity);
+        if (!RESIDENT)
+            barrier_wait(weights.full(), weights.parity);
+        open_products();
+        UNROLL
+        for (uint i = 0; i < STAGE_TAPS; i++) {
+            uint down =
+                STAGE_TAPS == 1 ? index / KERNEL_W : index * (STAGE_TAPS / KERNEL_W) + i / KERNEL_W;
+            uint across = (STAGE_TAPS == 1 ? index : i) % KERNEL_W;
+            uint shift = HAS_HALO ? down * DILATION_H * GRID_W + across * DILATION_W : 0;
+            tap<DEPTH>(sums, a.plus(shift, ROW_BYTES), b.plus(i, TAP_BYTES),
+                       i > 0 || index > 0 || chunk > 0);
+        }
         commit_products();
         wait_for_products<1>();
         release();
@@ -192,16 +205,16 @@ struct Multiplier {
 
     /* Multiplies the first DEPTH channels of one chunk. */
     template <int DEPTH> FUNCTION void chunk(float (&sums)[WARP_FRAGMENTS * 16], int chunk) {
-#pragma unroll(HAS_HALO &&RESIDENT ? TAPS : 1)
-        for (uint index = 0; index < TAPS; index++)
-            tap<DEPTH>(sums, chunk, index / KERNEL_W, index % KERNEL_W);
+#pragma unroll(HAS_HALO &&CHUNK_STAGES <= 9 ? CHUNK_STAGES : 1)
+        for (uint index = 0; index < CHUNK_STAGES; index++)
+            batch<DEPTH>(sums, chunk, index);
     }
 
     /* Starts all of a tile's products. The last batch is still running when this returns. */
     FUNCTION void start(float (&sums)[WARP_FRAGMENTS * 16], int turn) {
         constexpr int LAST_DEPTH = SPLIT > 1 ? CHUNK : ceil_div((IN_C - 1) % CHUNK + 1, 16) * 16;
         inputs.seek(turn * CHUNKS * (HAS_HALO ? 1 : TAPS));
-        weights.seek(turn * CHUNKS * TAPS);
+        weights.seek(turn * CHUNKS * CHUNK_STAGES);
         NO_UNROLL
         for (int index = 0; index < CHUNKS - (LAST_DEPTH < CHUNK); index++) {
             chunk<CHUNK>(sums, index);
@@ -281,10 +294,11 @@ FUNCTION void compute_tiles(const Share &share, int team, int warp, Epilogue &ep
         }
 
         float sums[WARP_FRAGMENTS * 16];
-        Multiplier multiplier = {share.memory,
-                                 warp / 4,
+        Multiplier multiplier = {InputMatrix::at(share.memory),
+                                 WeightMatrix::at(share.memory + WEIGHTS_AT),
                                  {share.memory + INPUT_RING_AT},
-                                 {share.memory + WEIGHT_RING_AT}};
+                                 {share.memory + WEIGHT_RING_AT},
+                                 int(uint(warp) / 4)};
         if (TEAMS > 1 && turn > 0)
             asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(TURN_THREADS) : "memory");
         multiplier.start(sums, turn);
@@ -339,10 +353,10 @@ KERNEL CLUSTER run(STEP_PARAMETERS, const __grid_constant__ TensorMap input, CON
     if (warp >= MATH_WARPS) {
         if constexpr (MATH_REGISTERS > 0)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEED_REGISTERS));
-        if (threadIdx.x == 32 * MATH_WARPS) {
+        if (warp == MATH_WARPS) {
             prefetch_map(input);
             feed_inputs(share, input, [&] { WAIT_FOR_INPUTS(); });
-        } else if (threadIdx.x == 32 * (MATH_WARPS + 1)) {
+        } else if (warp == MATH_WARPS + 1) {
             feed_weights(share, packed);
         }
     } else {

@@ -47,6 +47,14 @@ template <bool CLUSTER> FUNCTION void publish_barriers() {
         __syncthreads();
 }
 
+/* True in one lane of the warp. */
+FUNCTION bool is_elected() {
+    uint elected;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}"
+                 : "=r"(elected));
+    return elected;
+}
+
 /* A position in a circle of STAGES buffers. At `barriers`, each has a full and an empty barrier. */
 template <int STAGES> struct Ring {
     static constexpr int BARRIER_BYTES = 16 * STAGES;
@@ -72,11 +80,17 @@ template <int STAGES> struct Ring {
         }
     }
 
-    /* The filler's side: waits for the readers, and gives the barrier that the copy completes. */
-    FUNCTION uint claim(int bytes) const {
+    /* The filler's side, for a whole warp: waits for the readers, then has one lane start a copy
+     * that completes the barrier it is given. A lone lane running the whole loop would be several
+     * times slower, since the copy engine takes its operands from registers that the warp shares.
+     */
+    template <typename Copy> FUNCTION void fill(int bytes, Copy copy) {
         barrier_wait(empty(), parity ^ 1);
-        barrier_expect(full(), bytes);
-        return full();
+        if (is_elected()) {
+            barrier_expect(full(), bytes);
+            copy(full());
+        }
+        advance();
     }
 };
 
@@ -133,7 +147,12 @@ template <int ROW_BYTES, int GROUP_BYTES> struct SharedMatrix {
         return {(address & 0x3ffff) / 16};
     }
 
-    FUNCTION ulong descriptor(int offset_bytes) const {
+    /* Multiplies in units of 16 bytes, which spares a shift in a hot loop. */
+    FUNCTION SharedMatrix plus(uint count, uint bytes_each) const {
+        return {start + count * (bytes_each / 16)};
+    }
+
+    FUNCTION ulong descriptor(uint offset_bytes) const {
         constexpr ulong SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
         return SWIZZLE << 62 | ulong(GROUP_BYTES / 16) << 32 | (start + offset_bytes / 16);
     }
