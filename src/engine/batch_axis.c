@@ -3,6 +3,11 @@
 /* In place of an axis: the tensor's elements draw on several pictures. */
 #define MIXED (-2)
 
+/* `tensor` is NULL for an absent input. */
+static int axis_of(const kiln_tensor *tensor, const int *axes) {
+    return tensor ? axes[tensor->id] : KILN_NO_BATCH_AXIS;
+}
+
 /* The output axis that starts where the input's batch axis did. */
 static int axis_after_reshape(const kiln_node *node, int axis, int batch) {
     const kiln_shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
@@ -21,13 +26,14 @@ static int axis_after_transpose(const kiln_node *node, int axis) {
 }
 
 static int axis_after_gather(const kiln_node *node, const int *axes) {
-    int values = axes[node->inputs[0]->id], indices = axes[node->inputs[1]->id];
+    int values = axes[node->inputs[0]->id], indices = axis_of(node->inputs[1], axes);
     int gathered = node->attrs.axis;
     if (values == KILN_NO_BATCH_AXIS)
         return gathered + indices;
     if (indices != KILN_NO_BATCH_AXIS || values == gathered)
         return MIXED;
-    return values < gathered ? values : values + node->inputs[1]->shape.rank - 1;
+    int added = node->outputs[0]->shape.rank - node->inputs[0]->shape.rank;
+    return values < gathered ? values : values + added;
 }
 
 /* For operators that keep their axes in place: whether they work across this one. */
@@ -44,7 +50,7 @@ static bool works_across(const kiln_node *node, const int *axes, int axis) {
         return false;
     case KILN_OP_MATMUL:
         return axis == to->rank - 1 ||
-               (axis == to->rank - 2 && axes[node->inputs[1]->id] != KILN_NO_BATCH_AXIS);
+               (axis == to->rank - 2 && axis_of(node->inputs[1], axes) != KILN_NO_BATCH_AXIS);
     case KILN_OP_REDUCE:
         return attrs->reduce.axes >> axis & 1;
     case KILN_OP_NORMALIZE:
@@ -67,16 +73,16 @@ static bool works_across(const kiln_node *node, const int *axes, int axis) {
 }
 
 static int axis_of_result(const kiln_node *node, const int *axes, int batch) {
-    int axis = KILN_NO_BATCH_AXIS;
-    for (int i = 0; i < node->input_count; i++) {
-        int own = node->inputs[i] ? axes[node->inputs[i]->id] : KILN_NO_BATCH_AXIS;
+    int axis = axes[node->inputs[0]->id];
+    for (int i = 1; i < node->input_count; i++) {
+        int own = axis_of(node->inputs[i], axes);
         if (own == KILN_NO_BATCH_AXIS)
             continue;
         if (own == MIXED || (axis != KILN_NO_BATCH_AXIS && own != axis))
             return MIXED;
         axis = own;
     }
-    if (axis == KILN_NO_BATCH_AXIS)
+    if (axis < 0)
         return axis;
     if (node->op == KILN_OP_RESHAPE)
         return axis_after_reshape(node, axis, batch);

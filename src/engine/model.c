@@ -7,6 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
+#define MAX_BATCH_SIZES 256
+
 /* `files` are the model and its weights, or the model alone. Only those on disk may lack bytes. */
 static kiln_status read_model(kiln_model *model, const kiln_source_file *files, int count,
                               bool is_on_disk) {
@@ -98,6 +100,9 @@ static kiln_status check_options(const kiln_build_options *options) {
         (options->batch_count && !options->batches) || (options->shape_count && !options->shapes) ||
         (options->output_count && !options->outputs))
         return kiln_fail(KILN_BAD_ARGUMENT, "a list in the options does not match its count");
+    if (options->batch_count > MAX_BATCH_SIZES)
+        return kiln_fail(KILN_BAD_ARGUMENT, "%d batch sizes are past the limit of %d",
+                         options->batch_count, MAX_BATCH_SIZES);
     for (int i = 0; i < options->batch_count; i++)
         if (options->batches[i] < 1)
             return kiln_fail(KILN_BAD_ARGUMENT, "a batch of %d is impossible", options->batches[i]);
@@ -149,7 +154,7 @@ kiln_status kiln_model_resolve_options(const kiln_model *model, const kiln_build
             KILN_TRY(kiln_options_for_batch(&resolved, resolved.batches, arena, &resolved));
     }
     *out_options = resolved;
-    return NULL;
+    return kiln_annotate(check_options(&resolved), "%s", model->name); /* now with the defaults */
 }
 
 static kiln_status import_graph(const kiln_model *model, const kiln_build_options *options,

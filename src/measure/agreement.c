@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+/* Devices may treat denormal numbers as zero, which must not count against a tensor of them. */
+#define SMALLEST_SCALE 1e-30
+
 /* The columns of an SSD row. */
 enum {
     PICTURE,
@@ -41,7 +44,7 @@ static double distance(double a, double b) {
 
 static double scale_of(kiln_values expected) {
     double largest = kiln_largest_magnitude(expected);
-    return largest > 0 ? largest : 1;
+    return largest > 0 ? fmax(largest, SMALLEST_SCALE) : 1;
 }
 
 double kiln_disagreement(kiln_values actual, kiln_values expected) {

@@ -22,9 +22,11 @@ enum {
     MIN_PROBE_RUNS = 3,
     MAX_PROBE_RUNS = 200,
     CHAIN_LENGTH = 16,
+    /* Figures from a moment when the machine was busy must not stay for good. */
+    LIFETIME_SECONDS = 60 * 60,
 };
 
-/* The best that a probe's steps reached. */
+/* What a probe's busiest step reached. */
 typedef struct probe_result {
     kiln_ceilings best;
     double run_ms;
@@ -74,7 +76,6 @@ static kiln_tensor *emit_latency_probe(kiln_builder *b, int size) {
 }
 
 static void note_rates(const kiln_plan *plan, const double *step_ms, probe_result *result) {
-    kiln_ceilings *best = &result->best;
     double run_ms = 0;
     int busiest = 0;
     for (int i = 0; i < plan->steps.count; i++) {
@@ -82,16 +83,19 @@ static void note_rates(const kiln_plan *plan, const double *step_ms, probe_resul
         if (plan->steps.items[i]->flops > plan->steps.items[busiest]->flops)
             busiest = i;
     }
+    if (run_ms >= result->run_ms)
+        return;
     const kiln_step *step = plan->steps.items[busiest];
-    best->flops_per_second =
-        fmax(best->flops_per_second, kiln_per_second((double)step->flops, step_ms[busiest]));
-    best->bytes_per_second =
-        fmax(best->bytes_per_second, kiln_per_second((double)step->bytes, step_ms[busiest]));
-    result->run_ms = fmin(result->run_ms, run_ms);
-    best->step_ms = result->run_ms / plan->steps.count;
+    result->run_ms = run_ms;
+    result->best = (kiln_ceilings){
+        .flops_per_second = kiln_per_second((double)step->flops, step_ms[busiest]),
+        .bytes_per_second = kiln_per_second((double)step->bytes, step_ms[busiest]),
+        .step_ms = run_ms / plan->steps.count,
+    };
 }
 
-/* Takes the best of several runs: whatever else the machine does can only slow one down. */
+/* Keeps the quickest whole run. Other work can only slow a run down, but it can make one step look
+ * instant, by delaying the end of the step before. */
 static kiln_status time_probe(kiln_session *session, kiln_arena *arena, probe_result *out_result) {
     const kiln_plan *plan = session->program->plan;
     const kiln_backend *backend = session->program->device->backend;
@@ -158,7 +162,7 @@ static kiln_status grow_probe(const probe *p, probe_emitter *emit, int first, in
 
 static kiln_status measure_ceilings(const probe *p, kiln_ceilings *out_ceilings) {
     bool is_gpu = p->device->is_gpu;
-    kiln_ceilings compute, memory, latency;
+    kiln_ceilings compute = {0}, memory = {0}, latency = {0};
     KILN_TRY(grow_probe(p, emit_compute_probe, is_gpu, is_gpu ? 3 : 1, 2, &compute));
     KILN_TRY(grow_probe(p, emit_memory_probe, 0, is_gpu, 0.1, &memory));
     KILN_TRY(grow_probe(p, emit_latency_probe, 0, 0, 1, &latency));
@@ -174,15 +178,21 @@ static kiln_status find_ceilings(const probe *p, kiln_ceilings *out_ceilings) {
     snprintf(key, sizeof key, "%s %s %s %s", kiln_version(), p->device->id,
              kiln_precision_name(p->precision), p->device->description);
     snprintf(name, sizeof name, "%016" PRIx64, (uint64_t)XXH3_64bits(key, strlen(key)));
+    struct {
+        kiln_ceilings ceilings;
+        int64_t measured_at;
+    } entry = {0};
     kiln_blob *cached = kiln_cache_load(SHELF, name);
-    bool is_cached = cached && cached->size == sizeof *out_ceilings;
-    if (is_cached)
-        memcpy(out_ceilings, cached->data, sizeof *out_ceilings);
+    if (cached && cached->size == sizeof entry)
+        memcpy(&entry, cached->data, sizeof entry);
     kiln_blob_release(cached);
-    if (is_cached)
-        return NULL;
-    KILN_TRY(measure_ceilings(p, out_ceilings));
-    kiln_cache_store(SHELF, name, out_ceilings, sizeof *out_ceilings);
+    int64_t now = time(NULL);
+    if (entry.measured_at > now || entry.measured_at <= now - LIFETIME_SECONDS) {
+        KILN_TRY(measure_ceilings(p, &entry.ceilings));
+        entry.measured_at = now;
+        kiln_cache_store(SHELF, name, &entry, sizeof entry);
+    }
+    *out_ceilings = entry.ceilings;
     return NULL;
 }
 
