@@ -1,4 +1,4 @@
-foreach(name engine overflow allocation)
+foreach(name engine overflow allocation device_memory)
   kiln_add_test(engine_${name} test_${name}.c)
   target_link_libraries(test_engine_${name} PRIVATE kiln_test_support)
 endforeach()
