@@ -301,7 +301,7 @@ function fusedGraph(profile) {
 
   function box(step) {
     const letters = Array.from(step.name);
-    const name = letters.length > 32 ? `${letters.slice(0, 31).join("")}…` : step.name;
+    const name = letters.length > 30 ? `${letters.slice(0, 29).join("")}…` : step.name;
     const frame = { x: -boxWidth / 2, width: boxWidth, height: boxHeight, rx: 6 };
     const shade = 0.06 + (0.5 * step.time_ms) / slowest;
     return svg(

@@ -4,6 +4,7 @@
 #include "measure/report.h"
 #include "measure/table.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,7 +22,7 @@ static double sort_key(const kiln_step_profile *step, kiln_step_order order) {
     case KILN_BY_BYTES:
         return (double)step->bytes;
     case KILN_BY_SLACK:
-        return step->time_ms - step->ideal_ms;
+        return fmin(step->time_ms, step->median_ms) - step->ideal_ms; /* a stall is no slack */
     default:
         return 0;
     }
@@ -112,6 +113,14 @@ static void append_latency(const char *label, const kiln_latency *latency, kiln_
     kiln_spot_check_passed(check) ? "passed" : "FAILED", (check)->error, (check)->device, \
         (check)->bound
 
+/* Delays that land on a different step in every run raise the rows, but not the steps' medians. */
+static bool is_disturbed(const kiln_profile *profile, double total_ms) {
+    double medians_ms = 0;
+    for (int i = 0; i < profile->step_count; i++)
+        medians_ms += profile->steps[i].median_ms;
+    return total_ms > 1.1 * medians_ms;
+}
+
 static void append_summary(const kiln_profile *profile, kiln_text *out) {
     kiln_step_totals totals = kiln_profile_totals(profile);
     double median = profile->latency.median;
@@ -126,6 +135,9 @@ static void append_summary(const kiln_profile *profile, kiln_text *out) {
     kiln_text_printf(out, "Steps         %d, adding up to %s (%.0f%% of the latency)\n",
                      profile->step_count, kiln_duration_text(totals.time_ms).text,
                      kiln_percent(totals.time_ms, median));
+    if (is_disturbed(profile, totals.time_ms))
+        kiln_text_printf(out, "%*sthey vary from run to run: is something else using the device?\n",
+                         LABEL_WIDTH, "");
     kiln_text_printf(out, "Build         %s\n", kiln_duration_text(profile->build_ms).text);
     kiln_text_printf(out, "Memory        %s of weights, %s of activations\n",
                      kiln_count_text((double)profile->weight_bytes, "B").text,
