@@ -44,7 +44,7 @@ def seeded_tiny(program: Path, folder: Path) -> list[Path]:
         if layer["type"] == "convolutional":
             filters = layer["shape"][1]
             is_head = layers[layer["index"] + 1]["type"] == "yolo"
-            start = np.repeat([-0.55] if is_head else [0, 1, 0, 1], filters)
+            start = np.repeat([-0.8] if is_head else [0, 1, 0, 1], filters)
             count = layer["parameters"] - len(start)
             arrays += [start, random.normal(0, (1.5 * filters / count) ** 0.5, count)]
     return [cfg, write_weights(folder / "tiny.weights", arrays)]
@@ -96,7 +96,9 @@ def measure(options: argparse.Namespace, folder: Path) -> None:
         decoded = kiln_report(
             program, "classify", *decoder_only(folder), pictures, "--device", "cpu", *threads
         )
-        timed = kiln_report(program, "time", *model, *device, "--batch", found["batch"])
+        timed = kiln_report(
+            program, "time", *model, *device, "--batch", found["batch"], "--no-ceilings"
+        )
         rates = {
             "kiln detect": len(files) / found["seconds"],
             "JPEG decoding alone": len(files) / decoded["seconds"],
