@@ -63,6 +63,11 @@ static kiln_tensor *add_conv(kiln_builder *b, dice *d, kiln_tensor *x, bool is_d
     int64_t groups = is_depthwise ? in : in % 2 == 0 && roll(d, 0, 5) == 0 ? 2 : 1;
     int64_t each = is_depthwise ? 1 : PICK(d, 3, 16, 24, 33, 64, 72, 128, 192);
     each = kiln_max(1, kiln_min(each, MOST_WORK / (elements * size * size)));
+    int members = PICK(d, 1, 1, 2, 4, 8);
+    if (is_depthwise && in % members == 0) {
+        groups = in / members;
+        each = members;
+    }
     kiln_window w = random_window(d, &x->shape, size);
     int64_t out = each * groups, depth = in / groups;
     float scale = 2 / sqrtf((float)(depth * w.size[0] * w.size[1]));
@@ -180,7 +185,7 @@ static void stacks_match_the_reference(void **state) {
 
     const char *const wanted[] = {"winograd 4x4", "winograd 6x6", "dense",       "deconv",
                                   "stem + ",      "+ depthwise",  "+ pointwise", "+ pool",
-                                  "+ direct",     "+ winograd",   "+ lrn"};
+                                  "+ direct",     "+ winograd",   "+ lrn",       "small groups"};
     for (size_t i = 0; i < KILN_COUNT_OF(wanted); i++) {
         if (!strstr(kernels_seen.data, wanted[i]))
             fail_msg("no stack ran '%s'", wanted[i]);

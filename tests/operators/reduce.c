@@ -75,6 +75,8 @@ const operator_case reduce_cases[] = {
     CASE(reduce, KILN_REDUCE_MEAN, {2, 17, 5, 3}, 0xc),
     CASE(reduce, KILN_REDUCE_MEAN, {1, 130, 7, 7}, 0xc),
     CASE(reduce, KILN_REDUCE_MEAN, {1, 16, 47, 47}, 0xc),
+    CASE(reduce, KILN_REDUCE_MEAN, {2, 19, 23, 29}, 0xc),
+    CASE(reduce, KILN_REDUCE_SUM, {2, 700, 3}, 0x2),
     CASE(reduce, KILN_REDUCE_MEAN, {2, 9, 65}, 0x4),
     CASE(reduce, KILN_REDUCE_SUM, {2, 33, 3, 5}, 0x2),
     CASE(reduce, KILN_REDUCE_SUM, {3, 2, 4, 2, 5, 3}, 0x15),

@@ -95,18 +95,9 @@ static kiln_status make_epilogue(kiln_arena *arena, const kiln_cpu_stage *stage,
     return NULL;
 }
 
-static bool is_depthwise(const kiln_cpu_conv *conv) {
-    const kiln_cpu_stage *stage = &conv->stage;
-    const int *dilation = stage->window.dilation;
-    bool is_dilated_deconv =
-        stage->node->op == KILN_OP_DECONV && (dilation[0] > 1 || dilation[1] > 1);
-    return conv->groups > 1 && conv->depth == 1 && conv->groups == stage->out.channels &&
-           !is_dilated_deconv;
-}
-
 static kiln_status choose_method(kiln_cpu_program *program, kiln_cpu_conv *conv) {
     const kiln_cpu_stage *stage = &conv->stage;
-    if (is_depthwise(conv)) {
+    if (kiln_cpu_is_depthwise(conv)) {
         kiln_cpu_use_depthwise(program, conv);
     } else if (stage->node->op == KILN_OP_DECONV) {
         return kiln_cpu_use_deconv(program, conv);

@@ -18,7 +18,7 @@ typedef struct kiln_cpu_conv kiln_cpu_conv;
 struct kiln_cpu_conv {
     kiln_cpu_stage stage;
     kiln_cpu_epilogue epilogue;
-    int groups, depth, taps; /* depth is a group's input channels; depthwise is one group of 1 */
+    int groups, depth, taps; /* depth is a group's input channels; depthwise counts as one group */
     int group_panels, group_vectors;
     int64_t column_floats; /* packed, for one output channel */
     int block_taps;        /* how many taps' weights for a panel stay in the cache together */
@@ -58,6 +58,7 @@ void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 bool kiln_cpu_is_stem(const kiln_node *node);
 void kiln_cpu_use_stem(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 void kiln_cpu_use_dense(const kiln_cpu_program *program, kiln_cpu_conv *conv);
+bool kiln_cpu_is_depthwise(const kiln_cpu_conv *conv);
 void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 kiln_status kiln_cpu_use_deconv(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 /* Takes over a direct convolution, if that is faster. */

@@ -1,5 +1,5 @@
-/* Convolutions, plain and transposed, in which each channel is a group of its own. The weights are
- * one panel of all the channels. */
+/* Convolutions, plain and transposed, in which each channel is a group of its own, and those in
+ * which a vector holds several groups. The weights are one panel of all the channels. */
 #include "backend/cpu/conv.h"
 
 static void compute_depthwise(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
@@ -14,8 +14,11 @@ static void compute_depthwise(const kiln_cpu_stage *stage, const kiln_cpu_part *
                                   .stride = w->stride[1],
                                   .dilation = w->dilation[1],
                                   .pad = w->pad_before[1],
-                                  .weight_row_stride = (int64_t)w->size[1] * panel.width,
-                                  .weight_tap_stride = panel.width};
+                                  .depth = conv->depth,
+                                  .weight_row_stride =
+                                      (int64_t)w->size[1] * conv->depth * panel.width,
+                                  .weight_tap_stride = (int64_t)conv->depth * panel.width,
+                                  .weight_depth_stride = panel.width};
     for (int64_t unit = part->first; unit < part->end; unit++) {
         kiln_cpu_rows rows = kiln_cpu_rows_under(stage, part, unit);
         row.in = rows.data;
@@ -77,15 +80,28 @@ static void compute_transposed(const kiln_cpu_stage *stage, const kiln_cpu_part 
     }
 }
 
+bool kiln_cpu_is_depthwise(const kiln_cpu_conv *conv) {
+    const kiln_cpu_stage *stage = &conv->stage;
+    const kiln_window *w = &stage->window;
+    if (conv->groups == 1 || stage->in.channels != stage->out.channels)
+        return false;
+    if (stage->node->op == KILN_OP_DECONV)
+        return conv->depth == 1 && w->dilation[0] == 1 && w->dilation[1] == 1;
+    return conv->depth == 1 || (stage->kernels->lanes / 2 % conv->depth == 0 && w->size[1] == 3 &&
+                                w->stride[1] <= 2 && w->dilation[1] == 1);
+}
+
 void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     kiln_cpu_stage *stage = &conv->stage;
     bool is_transposed = stage->node->op == KILN_OP_DECONV;
     conv->groups = 1;
-    kiln_cpu_cut_panels(program, conv, stage->out.channels, conv->taps);
+    kiln_cpu_cut_panels(program, conv, stage->out.channels, (int64_t)conv->taps * conv->depth);
     conv->group_panels = stage->panels = 1;
-    stage->name = is_transposed ? "depthwise deconv" : "depthwise";
+    stage->name = is_transposed     ? "depthwise deconv"
+                  : conv->depth > 1 ? "small groups"
+                                    : "depthwise";
     stage->compute = is_transposed ? compute_transposed : compute_depthwise;
     stage->must_lead = is_transposed;
     stage->cycles = (double)stage->batch * stage->out.height * stage->out.width *
-                    conv->group_vectors * (conv->taps + 2);
+                    conv->group_vectors * (conv->column_floats + 2);
 }

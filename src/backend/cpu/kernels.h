@@ -84,8 +84,11 @@ typedef struct kiln_cpu_depthwise_row {
     int64_t row_stride, pitch;
     int rows, in_width, out_width, channels;
     int size, stride, dilation, pad;
+    /* The channels of a group. More than 1 must divide the lanes, and needs a size of 3, a stride
+     * of 1 or 2 and no dilation. */
+    int depth;
     const float *weights;
-    int64_t weight_row_stride, weight_tap_stride;
+    int64_t weight_row_stride, weight_tap_stride, weight_depth_stride;
     kiln_cpu_target target;
 } kiln_cpu_depthwise_row;
 
@@ -209,7 +212,8 @@ typedef struct kiln_cpu_kernels {
     void (*combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
     void (*copy)(const kiln_cpu_copy *copy);
 
-    void (*reduce)(kiln_reduce_kind kind, const kiln_cpu_lines *lines);
+    /* `divisor` is for a mean. */
+    void (*reduce)(kiln_reduce_kind kind, float divisor, const kiln_cpu_lines *lines);
     void (*softmax)(bool logarithm, const kiln_cpu_lines *lines);
     void (*normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lines *lines);
 } kiln_cpu_kernels;

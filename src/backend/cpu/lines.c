@@ -5,6 +5,9 @@
 /* Lines that are much shorter than a vector are turned side by side, this many at a time. */
 #define TURNED_LINES 128
 
+/* A long sum down the pixels starts with runs of about this many. */
+#define RUN_LENGTH 128
+
 #define CHANNELS (1U << 1)
 #define PLANE (1U << 2 | 1U << 3)
 
@@ -15,6 +18,7 @@ typedef struct lines_job {
     int64_t in_strides[2], out_strides[2]; /* of outer and length; inner is dense */
     bool side_by_side;
     int64_t blocks; /* a line each, or a vector of lines if they lie side by side */
+    int64_t runs;   /* if not 0, the lines are first summed in this many runs each */
     int tasks;
 } lines_job;
 
@@ -44,7 +48,7 @@ kiln_layout kiln_cpu_lines_layout(const kiln_node *node, int slot) {
 static void apply(const lines_job *job, const kiln_cpu_kernels *kernels, kiln_cpu_lines lines) {
     const kiln_attrs *attrs = &job->node->attrs;
     if (job->node->op == KILN_OP_REDUCE)
-        kernels->reduce(attrs->reduce.kind, &lines);
+        kernels->reduce(attrs->reduce.kind, (float)job->length, &lines);
     else if (job->node->op == KILN_OP_SOFTMAX)
         kernels->softmax(attrs->softmax.logarithm, &lines);
     else
@@ -75,9 +79,28 @@ static void apply_turned(const lines_job *job, const kiln_cpu_worker *worker,
     }
 }
 
-static void run_lines(const void *context, const kiln_cpu_worker *worker, int task) {
+/* Into shared[outer][run][inner]. A thread then reads the pixels that it wrote, and reads them in
+ * order. */
+static void sum_runs(const void *context, const kiln_cpu_worker *worker, int task) {
     const lines_job *job = context;
     const float *in = kiln_host_address(worker->session, job->in);
+    int64_t end = kiln_cpu_cut(job->outer * job->runs, job->tasks, task + 1);
+    for (int64_t i = kiln_cpu_cut(job->outer * job->runs, job->tasks, task); i < end; i++) {
+        int64_t first = kiln_cpu_cut(job->length, job->runs, i % job->runs);
+        kiln_cpu_lines lines = {
+            .count = job->inner,
+            .length = kiln_cpu_cut(job->length, job->runs, i % job->runs + 1) - first,
+            .side_by_side = true,
+            .in = in + i / job->runs * job->in_strides[0] + first * job->in_strides[1],
+            .out = worker->shared + i * job->inner,
+            .in_stride = job->in_strides[1]};
+        worker->kernels->reduce(KILN_REDUCE_SUM, 1, &lines);
+    }
+}
+
+static void run_lines(const void *context, const kiln_cpu_worker *worker, int task) {
+    const lines_job *job = context;
+    const float *in = job->runs ? worker->shared : kiln_host_address(worker->session, job->in);
     float *out = kiln_host_address(worker->session, job->out);
     int64_t first = kiln_cpu_cut(job->blocks, job->tasks, task);
     int64_t end = kiln_cpu_cut(job->blocks, job->tasks, task + 1), lanes = worker->kernels->lanes;
@@ -99,7 +122,7 @@ static void run_lines(const void *context, const kiln_cpu_worker *worker, int ta
         int64_t outer = block / vectors, line = block % vectors * lanes;
         apply(job, worker->kernels,
               (kiln_cpu_lines){.count = kiln_min(lanes, job->inner - line),
-                               .length = job->length,
+                               .length = job->runs ? job->runs : job->length,
                                .side_by_side = true,
                                .in = in + outer * job->in_strides[0] + line,
                                .out = out + outer * job->out_strides[0] + line,
@@ -130,6 +153,22 @@ static void split_view(const kiln_node *node, const kiln_view *view, int64_t out
     out_sizes[2] = inner;
 }
 
+/* Leaves the job to add up the runs. */
+static kiln_status add_run_phase(kiln_cpu_program *program, lines_job *job, double cycles) {
+    job->runs = job->length / RUN_LENGTH;
+    job->tasks = kiln_min(job->outer * job->runs, kiln_cpu_task_count(program, cycles));
+    kiln_cpu_phase phase = {sum_runs, job, job->tasks, 0, job->outer * job->runs * job->inner};
+    KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof *job));
+    job->in_strides[0] = job->runs * job->inner;
+    job->in_strides[1] = job->inner;
+    return NULL;
+}
+
+static bool is_sum(const kiln_node *node) {
+    return node->op == KILN_OP_REDUCE && (node->attrs.reduce.kind == KILN_REDUCE_SUM ||
+                                          node->attrs.reduce.kind == KILN_REDUCE_MEAN);
+}
+
 kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *node) {
     lines_job job = {node, kiln_cpu_view(program, node->inputs[0]),
                      kiln_cpu_view(program, node->outputs[0])};
@@ -143,6 +182,10 @@ kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *nod
     job.blocks = job.outer * kiln_ceil_div(job.inner, lanes);
     double cycles =
         (double)kiln_shape_elements(&job.in->shape) / lanes * (node->op == KILN_OP_REDUCE ? 4 : 20);
+    if (is_sum(node) && job.side_by_side && job.length >= 4 * RUN_LENGTH) {
+        KILN_TRY(add_run_phase(program, &job, cycles));
+        cycles /= RUN_LENGTH;
+    }
     job.tasks = kiln_min(job.blocks, kiln_cpu_task_count(program, cycles));
     kiln_cpu_phase phase = {run_lines, &job, job.tasks, 4 * lanes * TURNED_LINES};
     KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof job));

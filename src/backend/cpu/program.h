@@ -11,6 +11,7 @@ typedef struct kiln_cpu_worker {
     const kiln_host_session *session;
     const kiln_cpu_kernels *kernels;
     float *scratch;  /* its own */
+    float *shared;   /* passes values from one phase of a step to the next */
     bool is_resumed; /* its last task was the one before this, so `scratch` is as that left it */
 } kiln_cpu_worker;
 
@@ -18,7 +19,7 @@ typedef struct kiln_cpu_phase {
     void (*run)(const void *job, const kiln_cpu_worker *worker, int task);
     const void *job;
     int tasks;
-    int64_t scratch_floats;
+    int64_t scratch_floats, shared_floats;
 } kiln_cpu_phase;
 
 /* Goes with the plan's step of the same index. */
@@ -39,7 +40,7 @@ typedef struct kiln_cpu_program {
     KILN_LIST(struct kiln_cpu_conv *) convs; /* in running order, which is that of the weights */
     bool is_parallel;                        /* some phase has more than one task */
     kiln_blob *weights;
-    int64_t scratch_floats; /* the most that any phase needs */
+    int64_t scratch_floats, shared_floats; /* the most that any phase needs */
 } kiln_cpu_program;
 
 static inline kiln_arena *kiln_cpu_arena(const kiln_cpu_program *program) {

@@ -23,7 +23,7 @@ typedef union counter {
     _Atomic uint64_t taken;
 } counter;
 
-/* The start of a session's scratch. Each worker's floats follow it. */
+/* The start of a session's scratch. Each worker's floats follow it, then the shared ones. */
 typedef struct team_memory {
     double last_end_ms;
     /* For each phase: the tasks finished, then for each worker those taken from its share, counted
@@ -50,6 +50,7 @@ kiln_status kiln_cpu_add_phase(kiln_cpu_program *program, kiln_cpu_phase phase, 
     if (!phase.job)
         return kiln_no_memory();
     kiln_cpu_reserve_scratch(program, phase.scratch_floats);
+    program->shared_floats = kiln_max(program->shared_floats, phase.shared_floats);
     program->is_parallel |= phase.tasks > 1;
     return KILN_APPEND(kiln_cpu_arena(program), program->phases, phase);
 }
@@ -75,7 +76,7 @@ static float *scratch_of(const kiln_cpu_program *program, team_memory *memory, i
 
 size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program) {
     size_t counters = (size_t)program->phases.count * (program->threads + 1);
-    size_t floats = program->threads * program->scratch_floats;
+    size_t floats = program->threads * program->scratch_floats + program->shared_floats;
     return sizeof(team_memory) + counters * sizeof(counter) + floats * sizeof(float);
 }
 
@@ -131,7 +132,8 @@ static void work(void *context, size_t self) {
     team_memory *memory = t->session->scratch;
     kiln_cpu_worker worker = {.session = t->session,
                               .kernels = program->machine.kernels,
-                              .scratch = scratch_of(program, memory, self)};
+                              .scratch = scratch_of(program, memory, self),
+                              .shared = scratch_of(program, memory, program->threads)};
     for (int i = t->first_step; i < t->end_step; i++) {
         const kiln_cpu_step *step = &program->steps.items[i];
         for (int p = step->first_phase; p < step->end_phase; p++)

@@ -21,7 +21,7 @@ void KERNEL(activate)(const kiln_activation *activation, const kiln_cpu_block *b
 void KERNEL(combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
 void KERNEL(copy)(const kiln_cpu_copy *copy);
 
-void KERNEL(reduce)(kiln_reduce_kind kind, const kiln_cpu_lines *lines);
+void KERNEL(reduce)(kiln_reduce_kind kind, float divisor, const kiln_cpu_lines *lines);
 void KERNEL(softmax)(bool logarithm, const kiln_cpu_lines *lines);
 void KERNEL(normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lines *lines);
 

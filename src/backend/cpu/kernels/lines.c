@@ -97,12 +97,11 @@ INLINE vec fold(kiln_reduce_kind kind, const sequence *s, vec shift) {
     return s->is_one_line ? merge_lanes(kind, total) : total;
 }
 
-void KERNEL(reduce)(kiln_reduce_kind kind, const kiln_cpu_lines *lines) {
+void KERNEL(reduce)(kiln_reduce_kind kind, float divisor, const kiln_cpu_lines *lines) {
     for (int line = 0; line < lines->count; line += lines_per_sequence(lines)) {
         sequence s = sequence_at(lines, line);
-        vec result = kind == KILN_REDUCE_MEAN
-                         ? fold(KILN_REDUCE_SUM, &s, (vec){0}) / (float)lines->length
-                         : fold(kind, &s, (vec){0});
+        vec result = kind == KILN_REDUCE_MEAN ? fold(KILN_REDUCE_SUM, &s, (vec){0}) / divisor
+                                              : fold(kind, &s, (vec){0});
         vec_store_part(s.out, result, s.is_one_line ? 1 : s.lanes);
     }
 }

@@ -72,15 +72,24 @@ INLINE vec vec_select(ivec mask, vec if_true, vec if_false) {
     return (vec)((mask & (ivec)if_true) | (~mask & (ivec)if_false));
 }
 
-/* True in the first `count` lanes. */
-INLINE ivec vec_first_lanes(int count) {
-    static const float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return vec_load(numbers) < vec_splat((float)count);
+INLINE ivec vec_lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec result;
+    memcpy(&result, numbers, sizeof result);
+    return result;
 }
 
-/* vec_fma is a * b + c. vec_max and vec_min give NaN if `b` is NaN. vec_leak is x > 0 ? x : x *
- * slope. The `part` functions touch only the first `count` floats, 1 to LANES; other lanes load 0.
- */
+/* True in the first `count` lanes. */
+INLINE ivec vec_first_lanes(int count) {
+    return vec_lane_numbers() < count;
+}
+
+/* vec_fma           a * b + c
+ * vec_max, vec_min  NaN if `b` is NaN
+ * vec_leak          x > 0 ? x : x * slope
+ * vec_permute       lane i is x[lanes[i]]
+ * vec_nonzero_bits  bit i is set if lane i is not zero
+ * vec_*_part        touch only the first `count` floats, 1 to LANES; other lanes load as 0 */
 #if defined(KILN_ISA_AVX512)
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
@@ -97,6 +106,10 @@ INLINE vec vec_min(vec a, vec b) {
 
 INLINE vec vec_leak(vec x, vec slope) {
     return _mm512_mask_mul_ps(x, _mm512_cmp_ps_mask(x, (vec){0}, _CMP_LE_OQ), x, slope);
+}
+
+INLINE vec vec_permute(vec x, ivec lanes) {
+    return _mm512_permutexvar_ps((__m512i)lanes, x);
 }
 
 INLINE uint64_t vec_nonzero_bits(vec x) {
@@ -127,6 +140,10 @@ INLINE vec vec_min(vec a, vec b) {
 
 INLINE vec vec_leak(vec x, vec slope) {
     return _mm256_blendv_ps(x, x * slope, x);
+}
+
+INLINE vec vec_permute(vec x, ivec lanes) {
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
 }
 
 INLINE uint64_t vec_nonzero_bits(vec x) {
@@ -176,6 +193,10 @@ INLINE vec vec_min(vec a, vec b) {
 
 INLINE vec vec_leak(vec x, vec slope) {
     return vec_select(x > 0, x, x * slope);
+}
+
+INLINE vec vec_permute(vec x, ivec lanes) {
+    return (vec){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
 }
 
 INLINE uint64_t vec_nonzero_bits(vec x) {
