@@ -14,7 +14,7 @@ FUNCTION void load_weights(CONTEXT, float weights[AHEAD][WIDTH], int column, uin
 
 KERNEL run(PARAMETERS) {
     BEGIN();
-    LOCAL_ARRAY float board[ROWS * WIDTH * THREADS];
+    LOCAL_ARRAY float board[ROWS * WIDTH * ROW_PITCH];
     const int panel = GROUP_ID % PANELS, first_row = GROUP_ID / PANELS * ROWS;
     const int in_panel = THREAD_ID % ACROSS * WIDTH, channel = panel * PANEL + in_panel;
     const int column = panel * (DEPTH_ROOM * PANEL) + in_panel;

@@ -89,16 +89,16 @@ FUNCTION void publish(LOCAL float4 *buffer, const stage *next) {
 }
 
 FUNCTION void multiply(float sums[THREAD_ROWS][THREAD_COLUMNS], LOCAL const float4 *buffer) {
-    const uint member = THREAD_ID % TEAM, first = THREAD_ID / TEAM * (STAGE / SLICES);
+    const uint member = THREAD_ID % TEAM, first = THREAD_ID / TEAM;
     LOCAL const float4 *left = buffer + first * LEFT_PITCH + MEMBER_ROW(member);
     LOCAL const float4 *right =
         buffer + STAGE * LEFT_PITCH + first * RIGHT_PITCH + MEMBER_COLUMN(member);
     EACH (k, STAGE / SLICES) {
         float a[THREAD_ROWS], b[THREAD_COLUMNS];
         EACH (i, THREAD_ROWS / 4)
-            spread(a + 4 * i, left[k * LEFT_PITCH + i * TEAM_ROWS]);
+            spread(a + 4 * i, left[k * SLICES * LEFT_PITCH + i * TEAM_ROWS]);
         EACH (j, THREAD_COLUMNS / 4)
-            spread(b + 4 * j, right[k * RIGHT_PITCH + j * TEAM_COLUMNS]);
+            spread(b + 4 * j, right[k * SLICES * RIGHT_PITCH + j * TEAM_COLUMNS]);
         EACH (i, THREAD_ROWS) {
             EACH (j, THREAD_COLUMNS)
                 sums[i][j] += a[i] * b[j];

@@ -5,6 +5,7 @@
 
 #define ACROSS (THREADS / ALONG)
 #define PART_PITCH (PARTS_ARE_ADJACENT ? 1 : ACROSS)
+#define ROW_PITCH (THREADS + PART_PITCH % 32) /* in local memory: rows start in different banks */
 #define PART (THREAD_ID / PART_PITCH % ALONG)
 #define LINE (GROUP_ID * ACROSS + THREAD_ID / (PARTS_ARE_ADJACENT ? ALONG : 1) % ACROSS)
 
@@ -15,6 +16,13 @@
     PARTLY_UNROLL                  \
     for (uint round_ = 0, member = PART; round_ < ROUNDS(count); round_++, member += ALONG)
 #define IS_MEMBER(member, count) ((count) % ALONG == 0 || (member) < (count))
+
+/* The same for the members that exist, and only in lines that do. Every thread goes round equally
+ * often: PoCL 3 miscompiles some loops that do not, in kernels with barriers. */
+#define EACH_REAL_MEMBER(member, count)                                                     \
+    NO_UNROLL                                                                               \
+    for (uint round_ = 0, member = PART; round_ < ROUNDS(count); round_++, member += ALONG) \
+        if (LINE < LINE_COUNT && IS_MEMBER(member, count))
 
 enum {
     BY_SUM,
@@ -33,32 +41,56 @@ FUNCTION number merge(int by, number a, number b) {
     return by == BY_SUM ? WRAPPING(a, +, b) : WRAPPING(a, *, b);
 }
 
-/* The parts that merge in the first of two levels. */
+/* How many partial results the first of two levels leaves. */
 #define FAN (ALONG >= 256 ? 16 : ALONG >= 64 ? 8 : ALONG >= 16 ? 4 : 1)
 
+/* Merges the first `from` parts of each of a line's `count` rows into the first `to`. The parts
+ * share this work out. */
+FUNCTION void merge_level(int by, LOCAL number *line, int count, int from, int to) {
+    EACH (round, CEIL_DIV(count * to, ALONG)) {
+        const uint job = round * ALONG + PART;
+        if (job >= count * to)
+            continue;
+        LOCAL number *first = line + job / to * ROW_PITCH + job % to * PART_PITCH;
+        number result = *first;
+        EACH (i, from / to - 1)
+            result = merge(by, result, first[(i + 1) * to * PART_PITCH]);
+        *first = result;
+    }
+    BARRIER();
+}
+
 /* Gives every part of a line the merged values of all, in an order that never changes. The whole
- * group calls it. `board` has room for `count` numbers a thread. */
+ * group calls it. `board` has `count` rows of ROW_PITCH numbers. */
 FUNCTION void merge_parts(int by, number *values, int count, LOCAL number *board) {
 #if ALONG > 1
-    LOCAL number *own = board + THREAD_ID, *line = own - PART * PART_PITCH;
+    LOCAL number *line = board + THREAD_ID - PART * PART_PITCH;
     BARRIER();
     EACH (i, count)
-        own[i * THREADS] = values[i];
+        board[i * ROW_PITCH + THREAD_ID] = values[i];
     BARRIER();
-    if (PART < FAN) {
-        EACH (i, count) {
-            EACH (j, ALONG / FAN - 1)
-                values[i] = merge(by, values[i], own[i * THREADS + (j + 1) * FAN * PART_PITCH]);
-            own[i * THREADS] = values[i];
-        }
-    }
-    BARRIER();
-    EACH (i, count) {
-        values[i] = line[i * THREADS];
-        EACH (j, FAN - 1)
-            values[i] = merge(by, values[i], line[i * THREADS + (j + 1) * PART_PITCH]);
-    }
+#if FAN > 1
+    merge_level(by, line, count, ALONG, FAN);
 #endif
+    merge_level(by, line, count, FAN > 1 ? FAN : ALONG, 1);
+    EACH (i, count)
+        values[i] = line[i * ROW_PITCH];
+#endif
+}
+
+/* The same for a thread's WIDTH lanes. They are neighbouring members of one line if parts are
+ * adjacent, and else of neighbouring lines. */
+#define RESULTS (PARTS_ARE_ADJACENT ? 1 : WIDTH)
+#define LINE_LENGTH (MEMBER_COUNT * (WIDTH / RESULTS))
+#define LANES_OF(line) \
+    (PARTS_ARE_ADJACENT ? WIDTH : lanes_before(LANE_COUNT, (line).at[LANE_AXIS], WIDTH))
+
+FUNCTION void merge_lanes(int by, number *values, LOCAL number *board) {
+    EACH (lane, WIDTH - RESULTS)
+        values[0] = merge(by, values[0], values[1 + lane]);
+    merge_parts(by, values, RESULTS, board);
+    EACH (lane, WIDTH - RESULTS)
+        values[1 + lane] = values[0];
 }
 
 /* The sum of `count` over the line's earlier parts, and over all of them. The whole group calls it.

@@ -1,5 +1,5 @@
 /* Softmax and the normalisations. Each finds a line's centre, sums a term of the distances from it,
- * then scales them. A thread's lanes are WIDTH neighbouring lines. */
+ * then scales them. */
 #include "activation.h"
 #include "lines.h"
 
@@ -20,7 +20,7 @@ FUNCTION float term(float distance) {
 FUNCTION float factor_of(float sum) {
     if (IS_SOFTMAX)
         return KIND == SOFTMAX ? 1.0f / sum : log(sum);
-    return rsqrt((KIND == STANDARD ? sum / MEMBER_COUNT : sum) + EPSILON);
+    return rsqrt((KIND == STANDARD ? sum / LINE_LENGTH : sum) + EPSILON);
 }
 
 FUNCTION float scaled(float distance, float factor) {
@@ -35,9 +35,9 @@ FUNCTION float scaled(float distance, float factor) {
 
 KERNEL run(PARAMETERS) {
     BEGIN();
-    LOCAL_ARRAY float board[WIDTH * THREADS];
+    LOCAL_ARRAY float board[RESULTS * ROW_PITCH];
     const position line = LINE_AT(LINE);
-    const int lanes = lanes_before(LANE_COUNT, line.at[LANE_AXIS], WIDTH);
+    const int lanes = LANES_OF(line);
     float x[IS_KEPT ? ROUNDS(MEMBER_COUNT) : 1][WIDTH], centre[WIDTH], sums[WIDTH];
     EACH (lane, WIDTH) {
         centre[lane] = neutral(CENTRE_BY);
@@ -54,9 +54,9 @@ KERNEL run(PARAMETERS) {
         }
     }
     if (KIND != L2)
-        merge_parts(CENTRE_BY, centre, WIDTH, board);
+        merge_lanes(CENTRE_BY, centre, board);
     EACH (lane, WIDTH)
-        centre[lane] = KIND == STANDARD ? centre[lane] / MEMBER_COUNT : centre[lane];
+        centre[lane] = KIND == STANDARD ? centre[lane] / LINE_LENGTH : centre[lane];
 
     EACH_MEMBER (member, MEMBER_COUNT) {
         const position p = MEMBER_AT(member);
@@ -66,7 +66,7 @@ KERNEL run(PARAMETERS) {
             sums[lane] +=
                 IS_MEMBER(member, MEMBER_COUNT) ? term(x[SLOT][lane] - centre[lane]) : 0.0f;
     }
-    merge_parts(BY_SUM, sums, WIDTH, board);
+    merge_lanes(BY_SUM, sums, board);
     EACH (lane, WIDTH)
         sums[lane] = factor_of(sums[lane]);
 

@@ -1,12 +1,11 @@
-/* Reductions. A thread's lanes are WIDTH neighbouring lines. It merges TERM(v) of its members by
- * MERGE, and stores DIVIDE of the result. */
+/* Reductions: merges TERM(v) of a line's members by MERGE, and stores DIVIDE of the result. */
 #include "lines.h"
 
 KERNEL run(PARAMETERS) {
     BEGIN();
-    LOCAL_ARRAY number board[WIDTH * THREADS];
+    LOCAL_ARRAY number board[RESULTS * ROW_PITCH];
     const position line = LINE_AT(LINE);
-    const int lanes = lanes_before(LANE_COUNT, line.at[LANE_AXIS], WIDTH);
+    const int lanes = LANES_OF(line);
     number results[WIDTH];
     EACH (lane, WIDTH)
         results[lane] = neutral(MERGE);
@@ -21,10 +20,10 @@ KERNEL run(PARAMETERS) {
                 results[lane] = merge(MERGE, results[lane], TERM(values[lane]));
         }
     }
-    merge_parts(MERGE, results, WIDTH, board);
+    merge_lanes(MERGE, results, board);
     if (PART == 0 && LINE < LINE_COUNT) {
         EACH (lane, WIDTH)
             results[lane] = DIVIDE(results[lane]);
-        STORE(Y, OFFSET(Y, line), results, WIDTH, lanes);
+        STORE(Y, OFFSET(Y, line), results, RESULTS, LESSER(lanes, RESULTS));
     }
 }

@@ -1,7 +1,11 @@
 /* Decodes the boxes that pass a threshold into a compact list, with one group for each picture.
  * A thread takes a run of boxes. It first counts their candidates, and once it knows how many come
  * before its own, writes them. So the order is the same on every run. */
-#include "operands.h"
+#define ALONG THREADS
+#define PARTS_ARE_ADJACENT 1
+#define LINE_COUNT Y_D0
+#define WIDTH 1
+#include "lines.h"
 
 #define CELLS (GRID_H * GRID_W)
 #define BOXES (ANCHORS_D0 * CELLS)
@@ -83,29 +87,25 @@ FUNCTION int select_box(CONTEXT, int box, bool writes, long row) {
 
 KERNEL run(PARAMETERS) {
     BEGIN();
-    LOCAL_ARRAY int counts[THREADS];
-    const int thread = THREAD_ID, end = LESSER((thread + 1) * RUN, BOXES);
+    LOCAL_ARRAY int board[2 * THREADS];
+    const int start = THREAD_ID * RUN;
     AWAIT_INPUTS();
-    int own = 0, first = end; /* the first of its boxes that has a candidate */
-    for (int box = thread * RUN; box < end; box++) {
-        own += select_box(IN_CONTEXT, box, false, 0);
-        first = own ? LESSER(first, box) : first;
+    int own = 0, first = BOXES; /* the first of its boxes that has a candidate */
+    for (int i = 0; i < RUN; i++) {
+        own += start + i < BOXES ? select_box(IN_CONTEXT, start + i, false, 0) : 0;
+        first = own ? LESSER(first, start + i) : first;
     }
-    counts[thread] = own;
-    BARRIER();
-    int before = 0, total = 0;
-    for (int other = 0; other < THREADS; other++) {
-        before += other < thread ? counts[other] : 0;
-        total += counts[other];
-    }
+    int total, written = 0;
+    const int before = count_earlier_parts(own, &total, board);
     const long skipped = (long)GREATER(PAGE[PICTURE * PAGE_S0], 0) * CAPACITY;
-    for (int box = first, written = 0; box < end && written < own; box++)
-        written += select_box(IN_CONTEXT, box, true, before + written - skipped);
+    for (int i = 0; i < RUN; i++) {
+        if (start + i >= first && written < own)
+            written += select_box(IN_CONTEXT, start + i, true, before + written - skipped);
+    }
 
-    float row[6] = {0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f};
-    for (long empty = GREATER(total - skipped, 0) + thread; empty < CAPACITY; empty += THREADS)
-        write_row(IN_CONTEXT, 1 + (int)empty, row);
-    row[0] = (float)total;
-    if (thread == 0)
-        write_row(IN_CONTEXT, 0, row);
+    EACH_REAL_MEMBER (row, 1 + CAPACITY) {
+        const float values[6] = {row ? 0.0f : (float)total};
+        if (row == 0 || row > total - skipped)
+            write_row(IN_CONTEXT, row, values);
+    }
 }

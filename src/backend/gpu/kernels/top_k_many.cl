@@ -15,8 +15,7 @@ KERNEL run(PARAMETERS) {
     BEGIN();
     LOCAL_ARRAY int board[2 * THREADS];
     const position line = LINE_AT(LINE);
-    const bool exists = LINE < LINE_COUNT;
-    GLOBAL int *chosen = CHOSEN + (exists ? LINE : 0) * K;
+    GLOBAL int *chosen = CHOSEN + LINE % LINE_COUNT * K;
     AWAIT_INPUTS();
 
     rank lowest = {0, 0};
@@ -33,13 +32,13 @@ KERNEL run(PARAMETERS) {
     }
 
     int place = count_earlier_parts(own_members_from(IN_CONTEXT, line, lowest), &total, board);
-    for (uint member = PART; exists && member < MEMBER_COUNT; member += ALONG) {
+    EACH_REAL_MEMBER (member, MEMBER_COUNT) {
         if (!outranks(lowest, rank_of(IN_CONTEXT, line, member)))
             chosen[place++] = member;
     }
     GLOBAL_BARRIER();
 
-    for (uint i = PART; exists && i < K; i += ALONG) {
+    EACH_REAL_MEMBER (i, K) {
         const rank own = rank_of(IN_CONTEXT, line, chosen[i]);
         int better = 0;
         PARTLY_UNROLL

@@ -7,17 +7,16 @@
 KERNEL run(PARAMETERS) {
     BEGIN();
     const position line = LINE_AT(LINE);
-    const uint members = LINE < LINE_COUNT ? X_D2 * X_D3 : 0, places = members ? PLANE : 0;
-    GLOBAL int *bids = WINNERS + (members ? LINE : 0) * PLANE;
+    GLOBAL int *bids = WINNERS + LINE % LINE_COUNT * PLANE;
     AWAIT_INPUTS();
-    for (uint member = PART; member < members; member += ALONG) {
+    EACH_REAL_MEMBER (member, X_D2 * X_D3) {
         const int place = INDICES[OFFSET_NCHW(INDICES, line.at[0], line.at[1], (int)(member / X_D3),
                                               (int)(member % X_D3))];
         if (is_within(place, PLANE))
             ATOMIC_MAX(bids + place, (int)member + 1);
     }
     GLOBAL_BARRIER();
-    for (uint place = PART; place < places; place += ALONG) {
+    EACH_REAL_MEMBER (place, PLANE) {
         const int member = ((volatile GLOBAL int *)bids)[place] - 1;
         bids[place] = 0;
         float value;

@@ -40,7 +40,7 @@ static void propose_direct(kiln_draft *d, int width, int tile_h, int tile_w) {
     double cells = rows * (double)kiln_sweep_cells(&sizes.sweeps[1]);
     const kiln_view *x = kiln_draft_input_view(d, KILN_CONV_X);
     int64_t loads =
-        kiln_ceil_div(span, kiln_min(span & -span, kiln_view_run(x, KILN_CHANNEL_AXIS)));
+        kiln_ceil_div(span, kiln_min(kiln_lowest_bit(span), kiln_view_run(x, KILN_CHANNEL_AXIS)));
     double per_cell = (double)(10 * loads + (x->dtype == KILN_FLOAT16 ? span : 0)) +
                       (double)sizes.depth * width * tile / cells;
     int unrolled = kiln_sweep_unrolled_axes(sizes.sweeps, per_cell);
@@ -109,7 +109,7 @@ static void propose_stream(kiln_draft *d, int across, int threads) {
     const kiln_conv_sizes sizes = kiln_conv_sizes_of(d->node);
     int64_t batch = d->node->outputs[0]->shape.dims[0], rows = kiln_min(batch, MAX_STREAMED_ROWS);
     int along = threads / across, panel = across * width;
-    if (!kiln_draft_fits(d, threads, rows * width * threads * sizeof(float)) ||
+    if (!kiln_draft_fits(d, threads, rows * width * (threads + across) * sizeof(float)) ||
         (threads > 64 && along > sizes.depth) || panel / 2 >= kiln_max(sizes.out_per_group, width))
         return;
     int64_t rounds = kiln_ceil_div(sizes.depth, along);
@@ -125,8 +125,8 @@ static void propose_stream(kiln_draft *d, int across, int threads) {
                                              define_input_order(d)});
     kiln_draft_launch launch = {
         kiln_ceil_div(sizes.out_per_group, panel) * kiln_ceil_div(batch, rows), threads,
-        60 + (double)(rounds * (32 + rows * (width + 8.0 / across))) + 8 * sqrt(along) * rows,
-        2.0 * turns};
+        60 + (double)(rounds * (32 + rows * (width + 8.0 / across))) + 4 * sqrt(along) + 16 * rows,
+        turns};
     kiln_draft_propose(d, "conv_stream.cl", launch, "fully connected %dx%d", along, panel);
 }
 
@@ -159,7 +159,7 @@ static void propose_tiled(kiln_draft *d, const kiln_conv_sizes *sizes) {
                .rows = out[0] * kiln_ceil_div(out[2], phases_h) * kiln_ceil_div(out[3], phases_w),
                .columns = sizes->out_per_group,
                .depth = sizes->depth,
-               .left_width = (int)(multiples & -multiples),
+               .left_width = kiln_lowest_bit(multiples),
                .depth_is_adjacent = kiln_view_fastest_axis(x) == KILN_CHANNEL_AXIS,
                .rows_are_adjacent = kiln_view_fastest_axis(y) != KILN_CHANNEL_AXIS,
                .define_own = define_tiled,
@@ -170,7 +170,7 @@ void kiln_draft_conv(kiln_draft *d) {
     const kiln_conv_sizes sizes = kiln_conv_sizes_of(d->node);
     int64_t batch = d->node->outputs[0]->shape.dims[0];
     if (is_fully_connected(d->node) && batch <= 4 * MAX_STREAMED_ROWS) {
-        for (int threads = 64; threads <= 512; threads *= 2) {
+        for (int threads = 64; threads <= 256; threads *= 2) {
             for (int across = 1; across <= 8; across *= 2)
                 propose_stream(d, across, threads);
         }

@@ -165,7 +165,7 @@ int kiln_view_run(const kiln_view *view, int axis) {
     /* A last run may reach past the last element, except in memory that can be the caller's. */
     if (view->buffer->kind == KILN_BUFFER_INPUT || view->buffer->kind == KILN_BUFFER_OUTPUT)
         multiples |= view->shape.dims[axis];
-    return (int)(multiples & -multiples);
+    return kiln_lowest_bit(multiples);
 }
 
 static void add_argument(kiln_draft *d, const char *name, const char *qualifier, kiln_dtype dtype,

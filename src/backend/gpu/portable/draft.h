@@ -92,6 +92,11 @@ bool kiln_draft_fits(const kiln_draft *d, int64_t threads, int64_t local_bytes);
 void kiln_draft_propose(kiln_draft *d, const char *file, kiln_draft_launch launch,
                         const char *name_format, ...) KILN_PRINTF(4);
 
+/* The greatest power of two that divides a value, or each of several that are or-ed together. */
+static inline int kiln_lowest_bit(uint64_t value) {
+    return (int)(value & -value);
+}
+
 /* The axis longer than 1 with the least stride, or 0. */
 int kiln_view_fastest_axis(const kiln_view *view);
 /* How many elements along `axis` one aligned access can read: 1 unless they are adjacent. */

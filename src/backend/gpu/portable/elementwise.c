@@ -133,10 +133,11 @@ static void propose(kiln_draft *d, const job *work, const kiln_view *leader, int
             continue;
         if (i != OUTPUT)
             kiln_draft_read(d, names[i], view, lane_axis);
-        /* An access that is not coalesced costs as much as the sectors that it touches. */
+        /* An access that is not coalesced costs as much as the sectors that it touches. Reads
+         * of those are shared in the nearest cache, and writes are not. */
         int accesses = width / kiln_min(width, kiln_view_run(view, lane_axis));
         bool is_scattered = kiln_view_fastest_axis(view) != kiln_view_fastest_axis(leader);
-        instructions += 2 * width + accesses * (is_scattered ? 32 : 8);
+        instructions += 2 * width + accesses * (!is_scattered ? 8 : i == OUTPUT ? 96 : 32);
     }
     int64_t threads = kiln_ceil_div(kiln_walk_count(&walk), repeats);
     kiln_draft_launch launch = kiln_draft_spread(d, threads, 10 + repeats * instructions);

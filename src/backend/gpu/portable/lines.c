@@ -29,11 +29,14 @@ static job describe(const kiln_draft *d, unsigned axes, bool may_have_lanes) {
     for (int axis = 0; axis < x->shape.rank; axis++)
         (axes >> axis & 1 ? &work.lines : &work.members)->shape.dims[axis] = 1;
     work.parts_are_adjacent = axes >> work.lane_axis & 1;
-    if (may_have_lanes && !work.parts_are_adjacent)
+    if (may_have_lanes)
         work.width = kiln_view_run(x, work.lane_axis);
-    work.lines.steps[work.lane_axis] = work.width;
+    while (work.parts_are_adjacent && x->shape.dims[work.lane_axis] % work.width)
+        work.width /= 2;
+    work.lines.steps[work.lane_axis] = work.members.steps[work.lane_axis] = work.width;
     work.passes = 1;
-    work.board_bytes = work.width * kiln_max(kiln_dtype_size(x->dtype), sizeof(float));
+    work.board_bytes = (work.parts_are_adjacent ? 1 : work.width) *
+                       kiln_max(kiln_dtype_size(x->dtype), sizeof(float));
     return work;
 }
 
@@ -43,7 +46,7 @@ static split cost_split(const job *work, int along, int across) {
     int adjacent = work->parts_are_adjacent ? along : across;
     /* Threads that are not adjacent fetch more than they use. */
     double load = 8 * fmax(1, 16.0 / (adjacent * work->width));
-    double merging = along > 1 ? 30 + 4 * sqrt(along) * work->width : 0;
+    double merging = along > 1 ? 40 + 4 * sqrt(along) + 4 * work->width : 0;
     split result = {along, across, {kiln_ceil_div(lines, across), along * across}};
     result.launch.instructions = 30 + work->passes * (rounds * (load + 2 * work->width) + merging);
     result.launch.round_trips = work->passes * ceil(rounds / 8);
@@ -59,7 +62,7 @@ static int choose_splits(const kiln_draft *d, const job *work, split out_splits[
         for (int across = kiln_max(1, 32 / along); across * along <= kiln_max(256, 8 * along);
              across *= 2) {
             split next = cost_split(work, along, across);
-            if (kiln_draft_fits(d, along * across, along * across * work->board_bytes) &&
+            if (kiln_draft_fits(d, along * across, (along + 1) * across * work->board_bytes) &&
                 (!best.along ||
                  kiln_draft_estimate(d, next.launch) <= kiln_draft_estimate(d, best.launch)))
                 best = next;
@@ -111,7 +114,7 @@ static void define_reduce(kiln_draft *d, const job *work) {
     };
     (void)work;
     kiln_reduce_kind kind = d->node->attrs.reduce.kind;
-    const char *mean = d->node->inputs[0]->dtype == KILN_FLOAT32 ? "((v) * (1.0f / MEMBER_COUNT))"
+    const char *mean = d->node->inputs[0]->dtype == KILN_FLOAT32 ? "((v) * (1.0f / LINE_LENGTH))"
                                                                  : "quotient(v, MEMBER_COUNT)";
     kiln_text_printf(&d->definitions,
                      "#define MERGE %s\n#define TERM(v) %s\n#define DIVIDE(v) %s\n", rules[kind][0],

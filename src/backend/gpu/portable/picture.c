@@ -61,10 +61,9 @@ void kiln_draft_select_boxes(kiln_draft *d) {
     int64_t boxes = (int64_t)attrs->rows * attrs->columns * attrs->anchors;
     int threads = 512;
     while (threads > 1 &&
-           (threads >= 2 * boxes || !kiln_draft_fits(d, threads, threads * sizeof(int))))
+           (threads >= 2 * boxes || !kiln_draft_fits(d, threads, 2 * sizeof(int) * threads)))
         threads /= 2;
     double each = (double)kiln_ceil_div(boxes, threads);
-    kiln_draft_launch launch = {d->node->inputs[0]->shape.dims[0], threads, 20 * each + threads,
-                                each};
+    kiln_draft_launch launch = {d->node->inputs[0]->shape.dims[0], threads, 20 * each + 100, each};
     kiln_draft_propose(d, "select_boxes.cl", launch, "select boxes");
 }

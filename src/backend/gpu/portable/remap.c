@@ -69,12 +69,25 @@ static kiln_view aligned_indices(const kiln_draft *d) {
     return view;
 }
 
+/* How many neighbours along an axis can move together, at most `run`. */
+static int lanes_along(const kiln_node *node, int axis, int run) {
+    if (node->op == KILN_OP_GATHER_ELEMENTS)
+        return 1;
+    if (is_untouched(node, axis))
+        return run;
+    bool is_padded = node->op == KILN_OP_PAD && node->attrs.pad.kind == KILN_PAD_CONSTANT;
+    if (!is_padded && node->op != KILN_OP_TILE)
+        return 1;
+    int64_t multiples =
+        run | node->inputs[0]->shape.dims[axis] | (is_padded ? node->attrs.pad.before[axis] : 0);
+    return kiln_lowest_bit(multiples);
+}
+
 void kiln_draft_remap(kiln_draft *d) {
     const kiln_node *node = d->node;
     const kiln_view *x = kiln_draft_input_view(d, 0), *y = kiln_draft_output_view(d, 0);
     int x_axis = kiln_view_fastest_axis(x), y_axis = output_axis(node, x_axis);
-    bool has_lanes = node->op != KILN_OP_GATHER_ELEMENTS && is_untouched(node, x_axis);
-    int width = has_lanes ? kiln_view_run(y, y_axis) : 1;
+    int width = lanes_along(node, x_axis, kiln_view_run(y, y_axis));
     kiln_walk walk = {y->shape, y->strides};
     walk.steps[y_axis] = width;
 

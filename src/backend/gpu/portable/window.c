@@ -188,7 +188,7 @@ void kiln_draft_resize(kiln_draft *d) {
 void kiln_draft_lrn(kiln_draft *d) {
     bool pools = d->task->nodes.count > 1;
     int64_t channels = d->node->inputs[0]->shape.dims[1];
-    int widest = (int)kiln_min(channels & -channels, pools ? 8 : 16);
+    int widest = (int)kiln_min(kiln_lowest_bit(channels), pools ? 8 : 16);
     for (int width = widest; width >= kiln_max(widest / 2, 1); width /= 2) {
         if (pools) {
             propose_pools(d, width);
