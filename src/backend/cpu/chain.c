@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* What a chain spares a thread, in cycles. */
-#define WAITING_CYCLES 4000      /* for the end of a phase */
+#define WAITING_CYCLES 1500      /* for the end of a phase, times the threads */
 #define SHARED_FLOAT_CYCLES 1.5  /* for a float that two cores have read */
 #define SPILLED_FLOAT_CYCLES 0.4 /* for a float that leaves the cache and comes back */
 
@@ -158,7 +158,8 @@ static double link_gain(const kiln_cpu_program *program, const chain_job *job,
     /* The rows at the edge of a thread's share are computed twice, instead of being shared. */
     int64_t overlap = kiln_max(0, rows_read(reader, 1) - reader->window.stride[0]);
     double repeated = (double)(overlap + writer->band_rows - 1) * (threads - 1) / threads;
-    return gain + WAITING_CYCLES + overlap * row_floats(writer) * SHARED_FLOAT_CYCLES -
+    return gain + (double)WAITING_CYCLES * threads +
+           overlap * row_floats(writer) * SHARED_FLOAT_CYCLES -
            repeated / reader->in.height / reader->batch * chain_cycles(stages, index);
 }
 

@@ -164,7 +164,9 @@ void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     pixels = kiln_min(kiln_min(pixels, MOST_PIXELS), kiln_max(MOST_TABLE_ENTRIES / conv->taps, 1));
     stage->unit_multiple = kernels->strip_rows;
     stage->most_units = kiln_round_up(pixels, stage->unit_multiple);
-    stage->least_units = kiln_min(8 * kernels->strip_rows, stage->most_units);
+    bool has_few_weights = (int64_t)conv->taps * conv->depth * stage->out.channels < cache / 2;
+    stage->least_units =
+        kiln_min((has_few_weights ? 3 : 6) * kernels->strip_rows, stage->most_units);
     cut_tap_panels(program, conv);
     stage->panel_multiple = kiln_max(1, sparse_panels(conv));
     stage->scratch_floats = table_offset(conv) + (int64_t)stage->most_units * conv->taps *

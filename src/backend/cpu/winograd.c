@@ -1,7 +1,7 @@
 /* Winograd convolution. A unit is a tile of m x m outputs. A block of tiles has its inputs
  * transformed, is multiplied at each point of the tile by each panel, and is transformed back.
  *
- * Transformed weights are 4 to 7 times the size of raw ones. Where a layer has few tiles to share
+ * Transformed weights are up to 7 times the size of raw ones. Where a layer has few tiles to share
  * the cost of reading them, they are kept raw, and transformed in the cache during each run. */
 #include "backend/cpu/conv.h"
 
