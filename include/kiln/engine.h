@@ -25,7 +25,7 @@ KILN_API const char *kiln_version(void);
 /* ---- Models ---- */
 
 /* `path` is a .prototxt, .cfg, .onnx or .kiln file, or a built-in name. `weights_path` is a
- * .caffemodel or .weights file, or NULL. The files are mapped: while the model or its engines live
+ * .caffemodel or .weights file, or NULL. The files are mapped: until the model is closed
  * they may be deleted or renamed over, but not rewritten in place. Any thread. */
 KILN_API kiln_status kiln_model_open(const char *path, const char *weights_path,
                                      kiln_model **out_model);

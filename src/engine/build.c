@@ -103,6 +103,23 @@ static const kiln_blob *stored_kernels(const kiln_engine *engine, const kiln_mod
     return NULL;
 }
 
+/* For a graph whose weights outlive the build. Training may rewrite their file at any time. */
+static kiln_status copy_mapped_weights(kiln_graph *graph) {
+    for (int i = 0; i < graph->tensors.count; i++) {
+        kiln_tensor *tensor = graph->tensors.items[i];
+        kiln_blob *mapped = tensor->values, *copy = NULL;
+        if (!mapped || (mapped->parent ? mapped->parent : mapped)->storage != KILN_BLOB_FILE)
+            continue;
+        if (tensor->readers.count || tensor->is_output) {
+            KILN_TRY(kiln_blob_create(mapped->size, &copy));
+            memcpy(copy->data, mapped->data, mapped->size);
+        }
+        tensor->values = copy;
+        kiln_blob_release(mapped);
+    }
+    return NULL;
+}
+
 /* Compiles the graph that the variant holds. Only FP16 needs it afterwards: without it, the back
  * end frees each weight as soon as it has packed it. */
 static kiln_status compile_variant(kiln_engine *engine, const kiln_model *model_or_null,
@@ -119,6 +136,8 @@ static kiln_status compile_variant(kiln_engine *engine, const kiln_model *model_
         .observer = &engine->options.observer,
         .kernels = stored_kernels(engine, model_or_null, variant->batch),
     };
+    if (options.precision == KILN_PRECISION_FP16 || !engine->device->backend->wants_optimized_graph)
+        KILN_TRY(copy_mapped_weights(graph));
     if (options.precision == KILN_PRECISION_FP16)
         KILN_TRY(kiln_graph_clone(variant->graph, &graph));
     else

@@ -1,4 +1,5 @@
 /* The public API, as a program would use it. */
+#include "base/blob.h"
 #include "base/random.h"
 #include "support/expect.h"
 
@@ -7,7 +8,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#define CASE "tests/data/layers/darknet-shortcut/net"
 #define INPUT "input: 'x' input_shape { dim: 1 dim: 2 dim: 3 dim: 4 }\n"
 #define LAYER(type, rest) "layer { name: 'y' type: '" type "' bottom: 'x' top: 'y' " rest " }\n"
 #define CONVOLUTION INPUT LAYER("Convolution", "convolution_param { num_output: 5 kernel_size: 2 }")
@@ -127,6 +130,36 @@ static void ragged_rows_leave_out_the_padding(void **state) {
     assert_float_equal(((const float *)rows.data)[2], 0.9f, 1e-6);
     kiln_context_destroy(context);
     kiln_engine_destroy(engine);
+}
+
+static void an_engine_does_not_need_its_files(void **state) {
+    (void)state;
+    const char *const devices[] = {"cpu", "reference"};
+    for (size_t i = 0; i < KILN_COUNT_OF(devices); i++) {
+        char path[] = "/tmp/kiln-test-XXXXXX";
+        int file = mkstemp(path);
+        kiln_blob *weights;
+        KILN_EXPECT_OK(kiln_blob_map_file(CASE ".weights", &weights));
+        assert_int_equal(write(file, weights->data, weights->size), weights->size);
+        kiln_blob_release(weights);
+
+        kiln_model *model;
+        kiln_engine *engine;
+        KILN_EXPECT_OK(kiln_model_open(CASE ".cfg", path, &model));
+        KILN_EXPECT_OK(
+            kiln_engine_build(model, &(kiln_build_options){devices[i], .threads = 1}, &engine));
+        kiln_model_close(model);
+        assert_int_equal(ftruncate(file, 0), 0); /* a read of the mapping would now be fatal */
+        close(file);
+        unlink(path);
+
+        kiln_context *context = context_of(engine);
+        const void *zeros = memset(kiln_context_input_buffer(context, 0, 0), 0,
+                                   kiln_engine_input(engine, 0, 0).bytes);
+        KILN_EXPECT_OK(kiln_context_run(context, &(kiln_request){&zeros}));
+        kiln_context_destroy(context);
+        kiln_engine_destroy(engine);
+    }
 }
 
 typedef struct worker {
@@ -254,6 +287,7 @@ int main(void) {
         cmocka_unit_test(a_smaller_batch_runs_padded),
         cmocka_unit_test(a_network_that_mixes_pictures_is_never_padded),
         cmocka_unit_test(ragged_rows_leave_out_the_padding),
+        cmocka_unit_test(an_engine_does_not_need_its_files),
         cmocka_unit_test(threads_share_an_engine),
         cmocka_unit_test(a_build_that_cannot_be_met_says_why),
         cmocka_unit_test(a_bad_request_leaves_the_context_usable),
