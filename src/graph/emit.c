@@ -66,16 +66,16 @@ kiln_tensor *kiln_emit_activation(kiln_builder *b, kiln_tensor *x, kiln_activati
     return kiln_emit_activated(b, KILN_OP_ACTIVATION, NULL, activation, &x, 1);
 }
 
+/* Made by folding, so that its size counts against the budget. */
 static kiln_tensor *per_channel(kiln_builder *b, const kiln_tensor *x, float value) {
-    kiln_tensor *constant;
-    if (!check_axis(b, x, 1) ||
-        !kiln_builder_check(b, kiln_graph_add_constant(b->graph, KILN_FLOAT32,
-                                                       &KILN_SHAPE(x->shape.dims[1]), &constant)))
+    if (!check_axis(b, x, 1))
         return failed(b);
-    float *values = constant->values->data;
-    for (int64_t c = 0; c < x->shape.dims[1]; c++)
-        values[c] = value;
-    return constant;
+    kiln_tensor *number = kiln_add_constant(b, KILN_FLOAT32, KILN_SHAPE(1), &value);
+    kiln_attrs attrs = {.shape = KILN_SHAPE(x->shape.dims[1])};
+    kiln_tensor *vector = kiln_emit(b, KILN_OP_TILE, &attrs, &number, 1);
+    if (!vector->is_constant)
+        return kiln_builder_fail(b, "%" PRId64 " channels are past the limit", x->shape.dims[1]);
+    return vector;
 }
 
 kiln_tensor *kiln_emit_affine(kiln_builder *b, kiln_tensor *x, kiln_tensor *scale_or_null,

@@ -23,11 +23,11 @@ typedef struct kiln_tensor {
     kiln_shape shape;
     kiln_node *producer; /* NULL for inputs and constants */
     bool is_constant;
+    /* Rows (the last axis but one) past the real ones start with -1, and are cut from results. */
+    bool is_ragged;
     /* A constant's elements, in C order and aligned for their type. NULL before seeding fills it,
      * or once a back end has packed and dropped it. */
     kiln_blob *values;
-    /* Rows (the last axis but one) past the real ones start with -1, and are cut from results. */
-    bool is_ragged;
     /* Lets `verify` judge a tensor that a pass made. It holds the elements of this one in another
      * shape or, where `sampling` is above 0, every so many of its rows and columns. Else NULL. */
     const struct kiln_tensor *stands_for;

@@ -82,7 +82,7 @@ static bool keeps_elements_in_place(const kiln_shape *x, const int *order, kiln_
 }
 
 static kiln_tensor *transpose(kiln_onnx_node *n) {
-    int rank = n->inputs[0]->shape.rank, order[KILN_MAX_RANK];
+    int rank = n->inputs[0]->shape.rank, order[KILN_MAX_RANK] = {0};
     kiln_onnx_list listed = kiln_onnx_ints(n, "perm", KILN_ONNX_NO_SLOT);
     if (listed.is_given && listed.count != rank)
         return kiln_builder_fail(n->b, "perm has %d items for %d dimensions", listed.count, rank);
