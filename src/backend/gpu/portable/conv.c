@@ -6,6 +6,7 @@
 
 #define MAX_DIRECT_CHANNELS 8 /* in a group */
 #define MAX_DIRECT_SPAN 16
+#define MAX_DIRECT_SUMS 64
 #define MAX_STREAMED_ROWS 8
 
 /* `starts_are_aligned` if a thread's first output channel is a multiple of how many it has. */
@@ -31,7 +32,8 @@ static void propose_direct(kiln_draft *d, int width, int tile_h, int tile_w) {
     kiln_conv_sizes sizes = kiln_conv_sizes_of(d->node);
     const int64_t *out = d->node->outputs[0]->shape.dims;
     int64_t span = kiln_ceil_div(width, sizes.out_per_group) * sizes.in_per_group;
-    if ((width % sizes.out_per_group && sizes.out_per_group % width) || span > MAX_DIRECT_SPAN)
+    if ((width % sizes.out_per_group && sizes.out_per_group % width) || span > MAX_DIRECT_SPAN ||
+        tile_h * tile_w * width > MAX_DIRECT_SUMS)
         return;
     sizes.sweeps[0].tile = tile_h;
     sizes.sweeps[1].tile = tile_w;
@@ -57,11 +59,12 @@ static void propose_direct(kiln_draft *d, int width, int tile_h, int tile_w) {
     kiln_draft_launch launch =
         kiln_draft_spread(d, items, 50 + cells * per_cell + weights + tile * (15 + 4 * width));
     launch.round_trips = unrolled == 2 ? 1 + cells / 32 : unrolled ? rows : cells;
+    launch.registers = (int)kiln_min(255, 30 + (sizes.depth + 2 * tile) * width);
     kiln_draft_propose(d, "conv_direct.cl", launch, "conv direct %dx%dx%d", tile_h, tile_w, width);
 }
 
 static void propose_directs(kiln_draft *d) {
-    static const int tiles[][2] = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {1, 4}, {4, 2}};
+    static const int tiles[][2] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {4, 2}, {4, 4}};
     int widest = kiln_draft_channel_run(d);
     for (int width = widest; width >= 1; width /= 2) {
         if (width < widest / 2 && d->task->candidates.count)
@@ -124,9 +127,12 @@ static void propose_stream(kiln_draft *d, int across, int threads) {
     kiln_draft_panels(d, (kiln_panel_layout){panel, sizes.out_per_group, turns * ahead * along,
                                              define_input_order(d)});
     kiln_draft_launch launch = {
-        kiln_ceil_div(sizes.out_per_group, panel) * kiln_ceil_div(batch, rows), threads,
+        kiln_ceil_div(sizes.out_per_group, panel) * kiln_ceil_div(batch, rows),
+        threads,
         60 + (double)(rounds * (32 + rows * (width + 8.0 / across))) + 4 * sqrt(along) + 16 * rows,
-        turns};
+        turns,
+        .registers = 40 + 2 * ahead * width + rows * (ahead + width),
+        .is_pipelined = true};
     kiln_draft_propose(d, "conv_stream.cl", launch, "fully connected %dx%d", along, panel);
 }
 

@@ -11,7 +11,8 @@
 #define BYTES_PER_US 20000.0
 #define THREAD_INSTRUCTIONS_PER_US 600.0 /* for one thread alone */
 #define ROUND_TRIP_US 0.35
-#define RESIDENT_THREADS 1024
+#define PIPELINED_INSTRUCTIONS_PER_US 2000.0
+#define LEAST_REGISTERS 48
 #define LAUNCH_US 1.2
 
 #define ACCESS_BYTES 16
@@ -285,13 +286,21 @@ kiln_draft_launch kiln_draft_spread(const kiln_draft *d, int64_t items, double i
     return (kiln_draft_launch){kiln_ceil_div(items, threads), threads, instructions};
 }
 
+/* For groups that share a compute unit at one time. */
+static double wave_us(kiln_draft_launch launch, int64_t groups) {
+    double busy = (double)groups * launch.threads * launch.instructions / INSTRUCTIONS_PER_US;
+    double rate = launch.is_pipelined ? PIPELINED_INSTRUCTIONS_PER_US : THREAD_INSTRUCTIONS_PER_US;
+    return groups ? hypot(busy, launch.instructions / rate + launch.round_trips * ROUND_TRIP_US)
+                  : 0;
+}
+
 double kiln_draft_estimate(const kiln_draft *d, kiln_draft_launch launch) {
-    double per_unit =
-        (double)kiln_ceil_div(launch.groups, d->device->compute_units) * launch.threads;
-    double busy = per_unit * launch.instructions / INSTRUCTIONS_PER_US;
-    double alone =
-        launch.instructions / THREAD_INSTRUCTIONS_PER_US + launch.round_trips * ROUND_TRIP_US;
-    return LAUNCH_US + hypot(busy, alone * ceil(per_unit / RESIDENT_THREADS));
+    int64_t groups = kiln_ceil_div(launch.groups, d->device->compute_units);
+    int64_t resident = kiln_max(
+        KILN_UNIT_REGISTERS / (kiln_max(launch.registers, LEAST_REGISTERS) * launch.threads), 1);
+    int64_t full_waves = groups / resident;
+    return LAUNCH_US + (double)full_waves * wave_us(launch, resident) +
+           wave_us(launch, groups % resident);
 }
 
 bool kiln_draft_fits(const kiln_draft *d, int64_t threads, int64_t local_bytes) {

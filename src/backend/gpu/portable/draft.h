@@ -8,6 +8,7 @@
 #include "backend/gpu/driver.h"
 
 #define KILN_NO_LANES (-1)
+#define KILN_UNIT_REGISTERS 65536 /* in the cost model */
 
 typedef struct kiln_draft {
     const kiln_gpu_lowering *lowering;
@@ -83,6 +84,8 @@ typedef struct kiln_draft_launch {
     int threads;
     double instructions; /* for each thread, counting a load as about 8 */
     double round_trips;  /* loads that must wait for each other, past the first */
+    int registers;       /* for each thread, if they are many */
+    bool is_pipelined;   /* a thread seldom waits for its own arithmetic */
 } kiln_draft_launch;
 
 /* One thread for each item, in groups small enough to reach every compute unit. */

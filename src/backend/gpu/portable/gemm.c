@@ -3,15 +3,33 @@
 
 #include <math.h>
 
-#define MAX_TILINGS 7 /* each takes long to compile */
-
 static const kiln_gemm_tiling tilings[] = {
-    {128, 128, 8, 8, 1, 8}, {128, 64, 8, 8, 1, 16}, {64, 128, 8, 8, 1, 16}, {128, 64, 8, 8, 2, 16},
-    {64, 64, 8, 8, 2, 16},  {64, 64, 8, 8, 4, 32},  {128, 32, 8, 4, 1, 16}, {64, 64, 8, 4, 1, 16},
-    {64, 32, 8, 4, 4, 32},  {64, 32, 8, 8, 8, 64},  {32, 64, 8, 4, 4, 32},  {32, 32, 8, 4, 8, 128},
-    {64, 32, 4, 4, 1, 16},  {32, 32, 4, 4, 4, 64},  {32, 32, 4, 4, 1, 16},  {128, 16, 4, 4, 1, 16},
-    {64, 16, 4, 4, 4, 64},  {32, 16, 4, 4, 8, 128}, {16, 32, 4, 4, 8, 128}, {16, 16, 4, 4, 16, 256},
-    {16, 16, 4, 4, 4, 32},  {128, 8, 4, 4, 1, 8},   {16, 8, 4, 4, 4, 16},
+    /* For products that fill the device. */
+    {128, 128, 8, 8, 1, 8, 2},
+    {128, 64, 8, 8, 1, 16, 3},
+    {128, 64, 8, 8, 1, 8, 4},
+    {64, 128, 8, 8, 1, 16, 3},
+    {64, 64, 8, 4, 1, 16},
+    {128, 32, 8, 4, 1, 16},
+    {128, 16, 4, 4, 1, 16},
+    /* For smaller ones. */
+    {128, 64, 8, 8, 2, 16},
+    {64, 128, 8, 8, 2, 32},
+    {64, 64, 8, 8, 4, 32},
+    {64, 32, 8, 8, 8, 64},
+    {32, 64, 8, 8, 8, 64},
+    {64, 32, 8, 4, 4, 32},
+    {32, 64, 8, 4, 4, 32},
+    {32, 32, 8, 4, 8, 128},
+    {32, 32, 4, 4, 4, 64},
+    {32, 16, 4, 4, 8, 128},
+    {16, 32, 4, 4, 8, 128},
+    {16, 16, 4, 4, 16, 256},
+    {16, 16, 4, 4, 16, 128},
+    /* For devices with small groups. */
+    {32, 32, 4, 4, 1, 16},
+    {16, 16, 4, 4, 4, 32},
+    {16, 8, 4, 4, 4, 16},
 };
 
 static int thread_count(const kiln_gemm_tiling *t) {
@@ -23,20 +41,23 @@ static int64_t local_bytes(const kiln_gemm_tiling *t, int buffers) {
     return kiln_max(tiles, t->slices > 1 ? 16 * thread_count(t) : 0) * sizeof(float);
 }
 
+/* The costs, in multiply-adds, were fitted to an H100. */
 static kiln_draft_launch plan_launch(const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
     int threads = thread_count(t), sums = t->thread_rows * t->thread_columns;
     double stages = (double)kiln_ceil_div(gemm->depth, t->stage);
-    double loads =
-        (double)t->stage * (t->rows / (double)gemm->left_width + t->columns / 4.0) / threads;
-    /* A read from local memory takes as long as several multiply-adds. */
-    double step = fmax(1.1 * sums, 4.0 * (t->thread_rows + t->thread_columns));
-    double merging = t->slices > 1 ? 4.0 * sums : 0;
-    return (kiln_draft_launch){gemm->batches * kiln_ceil_div(gemm->rows, t->rows) *
-                                   kiln_ceil_div(gemm->columns, t->columns),
-                               threads,
-                               100 + stages * (20 + 25 * loads + step * t->stage / t->slices) +
-                                   merging + 10.0 * sums / t->slices,
-                               stages / 2};
+    double fetching = t->stage * (70.0 * t->rows / gemm->left_width + 10.0 * t->columns) / threads;
+    double multiplying = (sums + 0.3 * (t->thread_rows + t->thread_columns)) * t->stage / t->slices;
+    double finishing = sums * ((t->slices > 1 ? 5 : 0) + 16.0 / t->slices);
+    return (kiln_draft_launch){
+        .groups = gemm->batches * kiln_ceil_div(gemm->rows, t->rows) *
+                  kiln_ceil_div(gemm->columns, t->columns),
+        .threads = threads,
+        .instructions = stages * (fetching + multiplying) + finishing,
+        .round_trips = stages / 3,
+        .registers = t->groups_per_unit ? KILN_UNIT_REGISTERS / (threads * t->groups_per_unit)
+                                        : 80 + 7 * sums / 5,
+        .is_pipelined = true,
+    };
 }
 
 static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
@@ -49,6 +70,7 @@ static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling
     kiln_draft_define(d, "THREAD_COLUMNS", t->thread_columns);
     kiln_draft_define(d, "SLICES", t->slices);
     kiln_draft_define(d, "STAGE", t->stage);
+    kiln_draft_define(d, "GROUPS_PER_UNIT", kiln_max(t->groups_per_unit, 1));
     kiln_draft_define(d, "BUFFERS", kiln_draft_fits(d, 1, local_bytes(t, 2)) ? 2 : 1);
     kiln_draft_define(d, "LEFT_WIDTH", gemm->left_width);
     kiln_draft_define(d, "LEFT_RUN",
@@ -68,7 +90,8 @@ void kiln_draft_gemm(kiln_draft *d, const kiln_gemm *gemm) {
                            ? kiln_draft_estimate(d, plan_launch(gemm, t))
                            : INFINITY;
     }
-    for (int proposed = 0; proposed < MAX_TILINGS; proposed++) {
+    int wanted = (d->lowering->max_candidates + 1) / 2; /* each takes long to compile */
+    for (int proposed = 0; proposed < wanted; proposed++) {
         size_t best = 0;
         for (size_t i = 1; i < KILN_COUNT_OF(tilings); i++)
             best = estimates[i] < estimates[best] ? i : best;
@@ -122,7 +145,7 @@ void kiln_draft_matmul(kiln_draft *d) {
                            .rows = y.shape.dims[ROW_AXIS],
                            .columns = y.shape.dims[COLUMN_AXIS],
                            .depth = depth,
-                           .left_width = (int)(multiples & -multiples),
+                           .left_width = kiln_lowest_bit(multiples),
                            .depth_is_adjacent = kiln_view_fastest_axis(&x) == COLUMN_AXIS,
                            .rows_are_adjacent = kiln_view_fastest_axis(&y) == ROW_AXIS,
                            .define_own = define_matmul,

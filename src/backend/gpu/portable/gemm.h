@@ -6,6 +6,7 @@
 
 typedef struct kiln_gemm_tiling {
     int rows, columns, thread_rows, thread_columns, slices, stage;
+    int groups_per_unit; /* CUDA limits registers so that this many fit; 0 for no limit */
 } kiln_gemm_tiling;
 
 typedef struct kiln_gemm {
