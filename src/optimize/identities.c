@@ -60,8 +60,8 @@ kiln_status kiln_drop_identity(kiln_rewriter *r, kiln_node *node) {
         return NULL;
     kiln_node *producer = node->inputs[0]->producer;
     bool does_work = kiln_node_flops(node) > 0;
-    if (does_work && !producer)
-        return NULL; /* no other node could stand for its layer */
+    if (does_work && (!producer || kiln_node_flops(producer) == 0))
+        return NULL; /* its layer needs a node that will stay */
     kiln_remove_node(r, node);
     return does_work ? kiln_node_inherit_layers(r->graph, producer, node) : NULL;
 }

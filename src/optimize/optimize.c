@@ -10,7 +10,9 @@ static kiln_pass *const passes[] = {
     kiln_cascade_pools,
     kiln_recognize_gate,
     kiln_recognize_layer_norm,
+    kiln_delay_transpose,
     kiln_fold_arithmetic,
+    kiln_merge_views,
     kiln_drop_identity,
     /* Darknet activates before its residual add, and ResNet after it. */
     kiln_fuse_activation,

@@ -33,6 +33,7 @@ kiln_pass kiln_reduce_whole_pool;    /* global_pool.c */
 kiln_pass kiln_cascade_pools;        /* cascade.c */
 kiln_pass kiln_recognize_gate;       /* gates.c */
 kiln_pass kiln_recognize_layer_norm; /* layer_norm.c */
+kiln_pass kiln_delay_transpose;      /* transposes.c */
 kiln_pass kiln_fold_arithmetic;      /* fold.c */
 kiln_pass kiln_fuse_activation;      /* activations.c */
 kiln_pass kiln_fuse_residual;        /* residuals.c */
