@@ -117,12 +117,15 @@ def peak_megabytes() -> float:
 
 
 def disagreement(outputs: dict[str, Any], folder: Path) -> float:
-    """The largest difference from kiln's outputs, over the tensor's largest magnitude."""
+    """The largest difference from kiln's outputs, over the tensor's largest magnitude.
+
+    That counts as at least 1e-3, since onnxruntime's sigmoid is only good to 1e-7 near zero.
+    """
     errors = []
     for name, values in outputs.items():
         theirs = np.array(values).ravel()
         ours = np.load(folder / "kiln" / f"{name.replace('/', '_')}.npy").ravel()
-        errors.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
+        errors.append(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1e-3))
     return float(np.max(errors))
 
 

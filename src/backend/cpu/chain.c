@@ -173,6 +173,8 @@ double kiln_cpu_chain_gain(const kiln_cpu_program *program, kiln_cpu_stage *cons
     double excess = (double)kiln_round_up(bands, threads) / (double)bands - 1;
     double gain = -excess * chain_cycles(stages, count) / threads;
     for (int i = 0; i < count; i++) {
+        if (kiln_cpu_image_units(stages[i]) < stages[i]->least_units)
+            return -1; /* alone, it can take several images at once */
         weights += stages[i]->weight_floats;
         gain += i > 0 ? link_gain(program, &job, stages, i) : 0;
     }

@@ -20,10 +20,10 @@ struct kiln_cpu_conv {
     kiln_cpu_epilogue epilogue;
     int groups, depth, taps; /* depth is a group's input channels; depthwise counts as one group */
     int group_panels, group_vectors;
-    int64_t column_floats; /* packed, for one output channel */
-    int block_taps;        /* how many taps' weights for a panel stay in the cache together */
-    const float *zeros;    /* a pixel of padding */
-    const int *tap_places; /* where each tap is packed, or NULL for its own place */
+    int64_t column_floats;       /* packed, for one output channel */
+    int block_taps, block_depth; /* the part of a panel that stays in the cache together */
+    const float *zeros;          /* a pixel of padding */
+    const int *tap_places;       /* where each tap is packed, or NULL for its own place */
     float *weights;
 
     /* Fills a panel's weights for a range of the depth, which starts at a whole `pack_depth`. */

@@ -90,35 +90,37 @@ static int multiply_sparse(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
     return p;
 }
 
+/* After the last panel of few weights, the next part's inputs are what is wanted soonest. */
+static bool prefetches_inputs(const kiln_cpu_conv *conv, const kiln_cpu_panel *panel,
+                              const kiln_cpu_gemm *gemm) {
+    const kiln_cpu_stage *stage = &conv->stage;
+    return !gemm->table && gemm->row_stride <= 2LL * conv->depth &&
+           panel->channel + panel->columns == stage->out.channels &&
+           stage->weight_floats < kiln_cpu_floats(stage, stage->in) / 4;
+}
+
+/* Takes the weights a block at a time: several taps, or a part of one. `all` gives the rows. */
 static void multiply_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
-                           const kiln_cpu_panel *panel, kiln_cpu_gemm gemm) {
-    int64_t group_offset = (int64_t)panel->group * conv->depth;
-    if (gemm.table)
-        gemm.table_offset = group_offset;
-    else
-        gemm.a += group_offset;
-    gemm.columns = panel->columns;
-    gemm.target = kiln_cpu_target_at(conv, part, panel, part->first, 1);
-    gemm.prefetch = panel->weights;
-    /* After the last panel, the next part's inputs are wanted sooner than the next weights. */
-    bool prefetches_inputs =
-        !gemm.table && gemm.row_stride <= 2LL * conv->depth &&
-        panel->channel + panel->columns == conv->stage.out.channels &&
-        conv->stage.weight_floats < kiln_cpu_floats(&conv->stage, conv->stage.in) / 4;
-    for (int tap = 0; tap < conv->taps; tap += gemm.taps) {
+                           const kiln_cpu_panel *panel, const kiln_cpu_gemm *all) {
+    kiln_cpu_gemm gemm = {.rows = all->rows,
+                          .columns = panel->columns,
+                          .row_stride = all->row_stride,
+                          .target = kiln_cpu_target_at(conv, part, panel, part->first, 1)};
+    bool wants_inputs = prefetches_inputs(conv, panel, all);
+    for (int64_t done = 0, count; done < conv->column_floats; done += count) {
+        int tap = done / conv->depth, k = done % conv->depth;
         gemm.taps = kiln_min(conv->block_taps, conv->taps - tap);
-        gemm.b = gemm.prefetch;
-        gemm.prefetch_count = (int64_t)gemm.taps * conv->depth * panel->width;
-        gemm.prefetch += gemm.prefetch_count;
-        if (prefetches_inputs) {
-            gemm.prefetch_count = gemm.rows * gemm.row_stride;
-            gemm.prefetch = gemm.a + gemm.prefetch_count;
-        }
-        gemm.accumulates = tap > 0;
-        gemm.target.epilogue = tap + gemm.taps < conv->taps ? NULL : &conv->epilogue;
+        gemm.depth = kiln_min(conv->block_depth, conv->depth - k);
+        count = (int64_t)gemm.taps * gemm.depth;
+        gemm.table_offset = (int64_t)panel->group * conv->depth + k;
+        gemm.table = all->table ? all->table + (int64_t)tap * gemm.rows : NULL;
+        gemm.a = all->table ? NULL : all->a + gemm.table_offset;
+        gemm.b = panel->weights + done * panel->width;
+        gemm.prefetch_count = wants_inputs ? gemm.rows * gemm.row_stride : count * panel->width;
+        gemm.prefetch = (wants_inputs ? all->a : gemm.b) + gemm.prefetch_count;
+        gemm.accumulates = done > 0;
+        gemm.target.epilogue = done + count < conv->column_floats ? NULL : &conv->epilogue;
         conv->stage.kernels->gemm(&gemm);
-        if (gemm.table)
-            gemm.table += (int64_t)gemm.taps * gemm.rows;
     }
 }
 
@@ -136,7 +138,7 @@ static void compute_direct(const kiln_cpu_stage *stage, const kiln_cpu_part *par
     }
     for (int p = multiply_sparse(conv, part, gemm); p < part->end_panel; p++) {
         kiln_cpu_panel panel = kiln_cpu_panel_at(conv, p);
-        multiply_panel(conv, part, &panel, gemm);
+        multiply_panel(conv, part, &panel, &gemm);
     }
 }
 
@@ -160,6 +162,7 @@ void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     int64_t tap_floats = (int64_t)conv->depth * kernels->panel_vectors * kernels->lanes;
     int64_t blocks = kiln_ceil_div(conv->taps, kiln_max(1, cache / 4 / tap_floats));
     conv->block_taps = kiln_ceil_div(conv->taps, blocks);
+    conv->block_depth = kiln_ceil_div(conv->depth, kiln_ceil_div(tap_floats, cache / 4));
     int64_t pixels = kiln_max(cache / 4 / stage->in.channels, 16 * kernels->strip_rows);
     pixels = kiln_min(kiln_min(pixels, MOST_PIXELS), kiln_max(MOST_TABLE_ENTRIES / conv->taps, 1));
     stage->unit_multiple = kernels->strip_rows;

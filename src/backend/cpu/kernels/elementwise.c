@@ -49,11 +49,18 @@ INLINE vec activate_vector(kiln_activation_kind kind, float alpha, float beta, v
         return vec_abs(x);
     case KILN_ACT_ERF:
         return vec_erf(x);
+    case KILN_ACT_POWER:
+        if (alpha == 2 || alpha == 3)
+            return alpha == 2 ? x * x : x * x * x;
+        if (fabsf(alpha) == 0.5f)
+            return alpha > 0 ? vec_sqrt(x) : 1 / vec_sqrt(x);
+        break;
     default:
-        for (int i = 0; i < LANES; i++)
-            x[i] = (float)kiln_activate((kiln_activation){kind, alpha, beta}, x[i]);
-        return x;
+        break;
     }
+    for (int i = 0; i < LANES; i++)
+        x[i] = (float)kiln_activate((kiln_activation){kind, alpha, beta}, x[i]);
+    return x;
 }
 
 INLINE void activate_block(kiln_activation_kind kind, float alpha, float beta, kiln_cpu_block b) {
