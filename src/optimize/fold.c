@@ -62,10 +62,17 @@ static bool stays_uniform(const kiln_node *host, const kiln_affine_map *map) {
     return host->op == KILN_OP_ACTIVATION && map->axis == KILN_NO_AXIS;
 }
 
+/* Such as x * 6 / 6, which is what remains of a spelled-out hard swish. */
+static bool undoes_host(const kiln_node *host, const kiln_affine_map *map) {
+    return stays_uniform(host, map) && host->activation.beta == 0 &&
+           (float)(host->activation.alpha * kiln_affine_map_at(map, 0).scale) == 1;
+}
+
 static bool can_fold(kiln_host host, const kiln_affine_map *map) {
     if (!ends_in_affine_map(host.node) ||
-        (map->axis != KILN_NO_AXIS && !kiln_host_has_channels_on(host, map->axis)) ||
-        (!kiln_has_conv_slots(host.node) && is_fragile_division(map)))
+        (map->axis != KILN_NO_AXIS && !kiln_host_has_channels_on(host, map->axis)))
+        return false;
+    if (is_fragile_division(map) && !kiln_has_conv_slots(host.node) && !undoes_host(host.node, map))
         return false;
     bool is_uniform = stays_uniform(host.node, map);
     if (is_uniform && kiln_affine_map_activation(map).kind != KILN_ACT_NONE)
