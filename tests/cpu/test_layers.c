@@ -96,6 +96,12 @@ static kiln_tensor *add_layer(kiln_builder *b, dice *d, kiln_tensor *x) {
     }
     if (kind == 2)
         return kiln_emit(b, KILN_OP_LRN, &(kiln_attrs){.lrn = {2, 2, 0.1f, 0.75f, 1, -1}}, &x, 1);
+    if (kind == 3 && roll(d, 0, 1)) {
+        const float exponents[] = {2, 3, 0.5f, -0.5f};
+        x = kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_CLIP, 0.25f, 2});
+        return kiln_emit_activation(b, x,
+                                    (kiln_activation){KILN_ACT_POWER, exponents[roll(d, 0, 3)]});
+    }
     kiln_tensor *y = add_conv(b, d, x, kind < 5);
     kiln_activation activation = {
         PICK(d, KILN_ACT_RELU, KILN_ACT_RELU, KILN_ACT_LEAKY, KILN_ACT_MISH), 0.1f};
