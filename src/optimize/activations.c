@@ -21,12 +21,25 @@ static kiln_status fuse_prelu(kiln_rewriter *r, kiln_node *node) {
     return kiln_absorb(r, host, node);
 }
 
+/* Detection heads transpose and flatten a convolution's result before they activate it. */
+static kiln_status fuse_into_head(kiln_rewriter *r, kiln_node *node, kiln_host views) {
+    kiln_node *conv = kiln_private_producer(views.node->inputs[0]);
+    if (!conv || !kiln_has_conv_slots(conv) || conv->activation.kind != KILN_ACT_NONE)
+        return NULL;
+    conv->activation = node->activation;
+    KILN_TRY(kiln_renew_output(r, conv, &conv->outputs[0]->shape));
+    KILN_TRY(kiln_node_inherit_layers(r->graph, conv, node));
+    return kiln_absorb(r, views, node);
+}
+
 kiln_status kiln_fuse_activation(kiln_rewriter *r, kiln_node *node) {
     if (node->op == KILN_OP_AFFINE && node->activation.kind == KILN_ACT_PRELU)
         return fuse_prelu(r, node);
     if (node->op != KILN_OP_ACTIVATION || has_jumps(node->activation.kind))
         return NULL;
     kiln_host host = kiln_find_host(node->inputs[0]);
+    if (host.node && host.node->op == KILN_OP_TRANSPOSE)
+        return fuse_into_head(r, node, host);
     if (!host.node || !kiln_op_info_of(host.node->op)->takes_activation)
         return NULL;
     kiln_activation own = host.node->activation;

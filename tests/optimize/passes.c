@@ -244,6 +244,14 @@ static void test_views_and_identities(void **state) {
     expect_nodes(apply(max_pool(x, 1), KILN_ACT_RELU), "conv+relu");
 }
 
+static void test_heads(void **state) {
+    (void)state;
+    kiln_builder *b = &sketch.builder;
+    kiln_tensor *x = kiln_emit_transpose(b, conv(picture()), (int[]){0, 2, 3, 1});
+    x = kiln_emit_reshape(b, x, KILN_SHAPE(2, 42, 4));
+    expect_nodes(apply(x, KILN_ACT_SIGMOID), "conv+sigmoid transpose reshape");
+}
+
 static void test_padding(void **state) {
     (void)state;
     for (int value = 0; value < 2; value++) {
@@ -307,6 +315,7 @@ int main(void) {
         cmocka_unit_test(test_residuals),
         cmocka_unit_test(test_gates),
         cmocka_unit_test(test_views_and_identities),
+        cmocka_unit_test(test_heads),
         cmocka_unit_test(test_padding),
         cmocka_unit_test(test_pools),
         cmocka_unit_test(test_strides),

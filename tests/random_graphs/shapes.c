@@ -154,6 +154,8 @@ kiln_tensor *kiln_move_heads(kiln_generator *g, kiln_tensor *x) {
         kiln_builder *b = kiln_next_layer(g, "flatten");
         y = kiln_one_in(g, 5) ? y : kiln_emit_transpose(b, y, (int[]){0, 2, 3, 1});
         parts[i] = kiln_emit_reshape(b, y, KILN_SHAPE(batch, kiln_shape_span(&y->shape, 1, 4)));
+        if (kiln_one_in(g, 4))
+            parts[i] = kiln_move_epilogue(g, parts[i]);
     }
     kiln_tensor *all = join(g, parts, 3, 1);
     kiln_builder *b = kiln_next_layer(g, "scores");
