@@ -37,6 +37,6 @@ kiln_status kiln_delay_transpose(kiln_rewriter *r, kiln_node *node) {
 
     KILN_TRY(kiln_recast_node(r, node, KILN_OP_TRANSPOSE, early->outputs, 1));
     node->attrs = transpose->attrs;
-    node->layers.count = 0;
-    return kiln_node_inherit_layers(r->graph, node, transpose);
+    node->layers = transpose->layers; /* it has no reader left, and is pruned */
+    return NULL;
 }
