@@ -98,18 +98,17 @@ struct kiln_gpu_driver {
 /* All of kiln_backend from `compile` on, for devices that are a kiln_gpu_device. */
 kiln_status kiln_gpu_compile(kiln_device *device, kiln_graph *graph,
                              const kiln_compile_options *options, kiln_program **out_program);
-void kiln_gpu_destroy_program(kiln_program *program);
+void kiln_gpu_destroy_program(kiln_program *base);
 kiln_status kiln_gpu_create_session(const kiln_program *program, kiln_session **out_session);
-void kiln_gpu_destroy_session(kiln_session *session);
-void *kiln_gpu_host_buffer(kiln_session *session, bool is_output, int port);
-kiln_status kiln_gpu_submit(kiln_session *session, const kiln_bindings *bindings);
-kiln_status kiln_gpu_wait(kiln_session *session, int *out_overflow_step);
-kiln_status kiln_gpu_write_input(kiln_session *session, int port, const void *values);
-kiln_status kiln_gpu_time_runs(kiln_session *session, int count, double *out_ms);
-kiln_status kiln_gpu_time_steps(kiln_session *session, double *out_ms);
-kiln_status kiln_gpu_run_step(kiln_session *session, int step);
-kiln_status kiln_gpu_read_tensor(kiln_session *session, const kiln_tensor *tensor,
-                                 void *out_values);
+void kiln_gpu_destroy_session(kiln_session *base);
+void *kiln_gpu_host_buffer(kiln_session *base, bool is_output, int port);
+kiln_status kiln_gpu_submit(kiln_session *base, const kiln_bindings *bindings);
+kiln_status kiln_gpu_wait(kiln_session *base, int *out_overflow_step);
+kiln_status kiln_gpu_write_input(kiln_session *base, int port, const void *values);
+kiln_status kiln_gpu_time_runs(kiln_session *base, int count, double *out_ms);
+kiln_status kiln_gpu_time_steps(kiln_session *base, double *out_ms);
+kiln_status kiln_gpu_run_step(kiln_session *base, int step);
+kiln_status kiln_gpu_read_tensor(kiln_session *base, const kiln_tensor *tensor, void *out_values);
 
 #define KILN_GPU_BACKEND_FUNCTIONS                                                          \
     .wants_optimized_graph = true, .compile = kiln_gpu_compile,                             \

@@ -171,36 +171,41 @@ INTEGER_STORAGE(i32, to_long(values[0]))
 INTEGER_STORAGE(u8, to_long(values[0]))
 INTEGER_STORAGE(b8, values[0] != 0)
 
+#define READ(type, values, from, run, is_wanted) JOIN(read_, type)(values, from, run, is_wanted)
+#define WRITE(type, to, values, run, poisoned) JOIN(write_, type)(to, values, run, poisoned)
+
 /* The longest run that divides `count`. */
 #define RUN_OF(X_RUN, count) LESSER(X_RUN, (count) & -(count))
 
 /* Reads `count` lanes, of which the first `valid` exist. With none valid all are 0; otherwise those
  * past `valid` may hold anything. */
-#define LOAD(values, X, offset, count, valid)                                                \
-    do {                                                                                     \
-        const int run_ = RUN_OF(X##_RUN, count), start_ = (offset), valid_ = (valid);        \
-        EACH (i_, (count) / run_)                                                            \
-            JOIN(read_, X##_TYPE)                                                            \
-        ((values) + i_ * run_, X + start_ + i_ * run_ * X##_LANE, run_, i_ * run_ < valid_); \
+#define LOAD(values, X, offset, count, valid)                                         \
+    do {                                                                              \
+        const int run_ = RUN_OF(X##_RUN, count), start_ = (offset), valid_ = (valid); \
+        EACH (i_, (count) / run_) {                                                   \
+            GLOBAL const X##_TYPE *from_ = X + start_ + i_ * run_ * X##_LANE;         \
+            const bool is_wanted_ = i_ * run_ < valid_;                               \
+            READ(X##_TYPE, (values) + i_ * run_, from_, run_, is_wanted_);            \
+        }                                                                             \
     } while (0)
 
 /* Writes the first `valid` of `count` lanes, and reports an FP16 overflow. */
-#define STORE(Y, offset, values, count, valid)                                          \
-    do {                                                                                \
-        const int run_ = RUN_OF(Y##_RUN, count), start_ = (offset), valid_ = (valid);   \
-        number kept_[count];                                                            \
-        bool overflowed_ = false;                                                       \
-        EACH (i_, count)                                                                \
-            kept_[i_] = !Y##_PADDED || i_ < valid_ ? (values)[i_] : 0;                  \
-        EACH (i_, count) {                                                              \
-            const int first_ = i_ - i_ % run_;                                          \
-            const bool whole_ = first_ + (Y##_PADDED ? 1 : run_) <= valid_;             \
-            GLOBAL Y##_TYPE *to_ = Y + start_ + i_ * Y##_LANE;                          \
-            if (whole_ && i_ == first_)                                                 \
-                overflowed_ |= JOIN(write_, Y##_TYPE)(to_, kept_ + i_, run_, poisoned); \
-            else if (!whole_ && i_ < valid_)                                            \
-                overflowed_ |= JOIN(write_, Y##_TYPE)(to_, kept_ + i_, 1, poisoned);    \
-        }                                                                               \
-        if (overflowed_)                                                                \
-            REPORT_OVERFLOW();                                                          \
+#define STORE(Y, offset, values, count, valid)                                        \
+    do {                                                                              \
+        const int run_ = RUN_OF(Y##_RUN, count), start_ = (offset), valid_ = (valid); \
+        number kept_[count];                                                          \
+        bool overflowed_ = false;                                                     \
+        EACH (i_, count)                                                              \
+            kept_[i_] = !Y##_PADDED || i_ < valid_ ? (values)[i_] : 0;                \
+        EACH (i_, count) {                                                            \
+            const int first_ = i_ - i_ % run_;                                        \
+            const bool whole_ = first_ + (Y##_PADDED ? 1 : run_) <= valid_;           \
+            GLOBAL Y##_TYPE *to_ = Y + start_ + i_ * Y##_LANE;                        \
+            if (whole_ && i_ == first_)                                               \
+                overflowed_ |= WRITE(Y##_TYPE, to_, kept_ + i_, run_, poisoned);      \
+            else if (!whole_ && i_ < valid_)                                          \
+                overflowed_ |= WRITE(Y##_TYPE, to_, kept_ + i_, 1, poisoned);         \
+        }                                                                             \
+        if (overflowed_)                                                              \
+            REPORT_OVERFLOW();                                                        \
     } while (0)

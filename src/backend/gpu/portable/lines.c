@@ -31,8 +31,8 @@ static job describe(const kiln_draft *d, unsigned axes, bool may_have_lanes) {
     work.parts_are_adjacent = axes >> work.lane_axis & 1;
     if (may_have_lanes)
         work.width = kiln_view_run(x, work.lane_axis);
-    while (work.parts_are_adjacent && x->shape.dims[work.lane_axis] % work.width)
-        work.width /= 2;
+    if (work.parts_are_adjacent)
+        work.width = kiln_lowest_bit(work.width | x->shape.dims[work.lane_axis]);
     work.lines.steps[work.lane_axis] = work.members.steps[work.lane_axis] = work.width;
     work.passes = 1;
     work.board_bytes = (work.parts_are_adjacent ? 1 : work.width) *

@@ -44,7 +44,7 @@ static void pack_column(const job *work, int64_t phase, int64_t channel) {
     int64_t area = (int64_t)window[0] * window[1];
     int64_t group = channel / sizes->out_per_group, in_group = channel % sizes->out_per_group;
 
-    const float *from = kiln_tensor_floats(what->node->inputs[KILN_CONV_WEIGHTS]);
+    const float *from = what->node->inputs[KILN_CONV_WEIGHTS]->values->data;
     int64_t from_step = area; /* between input channels */
     if (what->node->op == KILN_OP_DECONV) {
         from_step *= sizes->out_per_group;

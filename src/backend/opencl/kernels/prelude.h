@@ -29,15 +29,16 @@
 
 /* Two halves in a word, the first in its low bits. */
 FUNCTION void unpack_halves(uint word, float *values) {
-    float2 pair = vload_half2(0, (const __private half *)&word);
+    const ushort bits[2] = {(ushort)word, (ushort)(word >> 16)};
+    const float2 pair = vload_half2(0, (const __private half *)bits);
     values[0] = pair.x;
     values[1] = pair.y;
 }
 
 FUNCTION uint pack_halves(float first, float second) {
-    uint word;
-    vstore_half2_rte((float2)(first, second), 0, (__private half *)&word);
-    return word;
+    ushort bits[2];
+    vstore_half2_rte((float2)(first, second), 0, (__private half *)bits);
+    return bits[0] | (uint)bits[1] << 16;
 }
 
 /* These keep a NaN in `value`. */
