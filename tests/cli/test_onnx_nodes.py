@@ -1,0 +1,51 @@
+"""ONNX's own node tests, for the operators that docs/onnx.md lists."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import ROOT
+
+pytest.importorskip("onnx")
+import onnx_nodes
+
+# Why a case of a supported operator may be refused.
+ACCEPTED_REASONS = re.compile(
+    r"NumPy type|the type \w+ is not|element type|Cast with to=|not a tensor|is empty|no elements"
+    r"|uses opset 1,|training.mode|ambiguous|3 spatial dimensions|crops more"
+)
+
+
+def operators_in_the_code():
+    sources = "".join(path.read_text() for path in (ROOT / "src/import/onnx").glob("*.c"))
+    return set(re.findall(r'^    \{"([A-Z]\w+)", ', sources, re.MULTILINE))
+
+
+def test_the_manual_lists_every_operator():
+    table = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("##")[0]
+    assert set(re.findall(r"`([A-Z]\w+)`", table)) == operators_in_the_code()
+
+
+def test_supported_operators_pass(exhaustive):
+    supported = operators_in_the_code()
+    cases = [
+        case
+        for case in onnx_nodes.load_cases()
+        if all(node.op_type in supported for node in case.model.graph.node)
+        and (exhaustive or "_expanded" not in case.name)
+    ]
+    assert len(cases) > 500
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda case: onnx_nodes.run_case(case, "cpu"), cases)
+    failures = [
+        (case.name, reason)
+        for case, (verdict, reason) in zip(cases, results, strict=True)
+        if verdict == "wrong"
+        or (
+            verdict == "refused"
+            and "_expanded" not in case.name
+            and not ACCEPTED_REASONS.search(reason)
+        )
+    ]
+    assert failures == []
