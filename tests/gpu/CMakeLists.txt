@@ -1,4 +1,4 @@
-foreach(name deconv kernels programs)
+foreach(name deconv drivers kernels programs)
   kiln_add_test(gpu_${name} ${name}.c rig.c)
   target_link_libraries(test_gpu_${name} PRIVATE kiln_test_support)
 endforeach()
