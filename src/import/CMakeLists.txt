@@ -25,7 +25,7 @@ function(kiln_protobuf schema)
 endfunction()
 
 target_sources(kiln_core PRIVATE
-  compose.c identify.c lines.c nvinfer.c paths.c protobuf.c source.c
+  compose.c identify.c import.c lines.c nvinfer.c paths.c protobuf.c source.c
   caffe/blobs.c caffe/caffe.c caffe/caffemodel.c caffe/elementwise.c caffe/inputs.c caffe/kinds.c
   caffe/learned.c caffe/prototxt.c caffe/reshaping.c caffe/selection.c caffe/settings.c
   caffe/spatial.c caffe/ssd.c caffe/statistics.c

@@ -17,4 +17,7 @@ kiln_status kiln_refuse_impostor(const kiln_source_file *file);
 kiln_status kiln_identify_format(const kiln_source_file *model, const kiln_source_file *weights,
                                  kiln_format *out_format);
 
+/* As it was identified when the source was made. */
+kiln_format kiln_source_format(const kiln_source *source);
+
 #endif
