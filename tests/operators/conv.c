@@ -130,7 +130,10 @@ const operator_case conv_cases[] = {
     CASE(conv, {1, 64, 9, 9}, 24, {{3}, .dilation = {12}, .pad = 12}),
     CASE(conv, {1, 9, 15, 17}, 8, {{3}, {2, 3}, {3, 2}, .pad = 1}),
 
-    /* Other windows. */
+    /* Other windows. In the first three, some taps meet only padding. */
+    CASE(conv, {1, 16, 5, 9}, 17, {{3}, .dilation = {6}, .pad = 6}),
+    CASE(conv, {2, 9, 2, 2}, 9, {{7}, .pad = 3}, .groups = 9),
+    CASE(conv, {1, 8, 3, 2}, 8, {{5}, {2}, {3}, .pads = {7, 5, 4, 9}}),
     CASE(conv, {1, 3, 37, 35}, 64, {{7}, {2}, .pad = 3}),
     CASE(conv, {1, 3, 39, 39}, 17, {{11}, {4}}),
     CASE(conv, {1, 3, 32, 32}, 16, {{6}, {2}, .pad = 2}),
