@@ -1,6 +1,10 @@
+add_library(kiln_operator_cases STATIC
+  case.c chains.c conv.c elementwise.c movement.c reduce.c spatial.c)
+target_link_libraries(kiln_operator_cases PUBLIC kiln_test_support)
+
 # With no arguments the program tests the reference back end.
-kiln_add_test(operators main.c case.c chains.c conv.c elementwise.c movement.c reduce.c spatial.c)
-target_link_libraries(test_operators PRIVATE kiln_test_support)
+kiln_add_test(operators main.c)
+target_link_libraries(test_operators PRIVATE kiln_operator_cases)
 
 function(kiln_add_operator_test name)
   add_test(NAME operators_${name} COMMAND test_operators ${ARGN})

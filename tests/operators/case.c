@@ -78,3 +78,16 @@ kiln_activation case_activation(kiln_activation_kind kind) {
     };
     return (kiln_activation){kind, parameters[kind][0], parameters[kind][1]};
 }
+
+const operator_case *const case_families[] = {
+    conv_cases, spatial_cases, elementwise_cases, reduce_cases, movement_cases, chain_cases, NULL,
+};
+
+kiln_status case_build(const operator_case *test, case_builder *c) {
+    KILN_TRY(kiln_graph_create(&c->b->graph));
+    kiln_begin_layer(c->b, "case", "Case");
+    test->build(c, test->row);
+    KILN_TRY(kiln_builder_take_status(c->b));
+    KILN_TRY(kiln_graph_link(c->b->graph));
+    return kiln_graph_seed_weights(c->b->graph, 7);
+}

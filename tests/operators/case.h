@@ -29,6 +29,12 @@ typedef struct operator_case {
 extern const operator_case chain_cases[], conv_cases[], elementwise_cases[], movement_cases[],
     reduce_cases[], spatial_cases[];
 
+/* All of those, then NULL. */
+extern const operator_case *const case_families[];
+
+/* Makes a case's graph in the builder, with seeded weights. The caller destroys it. */
+kiln_status case_build(const operator_case *test, case_builder *c);
+
 /* A shape in a row: its dimensions, up to the first 0. */
 typedef int64_t case_dims[KILN_MAX_RANK];
 kiln_shape case_shape(const case_dims dims);

@@ -13,10 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const operator_case *const families[] = {
-    conv_cases, spatial_cases, elementwise_cases, reduce_cases, movement_cases, chain_cases,
-};
-
 typedef struct suite {
     kiln_device *device;
     const char *filter;
@@ -75,20 +71,11 @@ static void run_graph(suite *s, const char *case_name, const kiln_graph *graph, 
     }
 }
 
-static kiln_status build(const operator_case *test, case_builder *c) {
-    KILN_TRY(kiln_graph_create(&c->b->graph));
-    kiln_begin_layer(c->b, "case", "Case");
-    test->build(c, test->row);
-    KILN_TRY(kiln_builder_take_status(c->b));
-    KILN_TRY(kiln_graph_link(c->b->graph));
-    return kiln_graph_seed_weights(c->b->graph, 7);
-}
-
 /* Returns whether embedding would make a difference. */
 static bool run_case(suite *s, const operator_case *test, bool is_embedded) {
     kiln_builder b = {0};
     case_builder c = {&b, is_embedded};
-    kiln_status status = build(test, &c);
+    kiln_status status = case_build(test, &c);
     if (status)
         report(s, test->name, status);
     else
@@ -111,8 +98,8 @@ int main(int argc, char **argv) {
         kiln_status_free(status);
         return result;
     }
-    for (size_t i = 0; i < KILN_COUNT_OF(families); i++)
-        for (const operator_case *test = families[i]; test->name; test++)
+    for (size_t i = 0; case_families[i]; i++)
+        for (const operator_case *test = case_families[i]; test->name; test++)
             if (run_case(&s, test, false))
                 run_case(&s, test, true);
     printf("%s: %d cases ran, %d failed\n", s.device->id, s.ran, s.failed);

@@ -4,6 +4,7 @@
 #include "base/half.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #define CLOCKS_PER_US 1750.0
 
@@ -239,6 +240,8 @@ static kiln_status add_candidates(const kiln_gpu_lowering *lowering, const kiln_
     }
     kiln_text definitions = {0};
     define_conv(&definitions, conv);
+    kiln_cuda_define(&definitions, "STREAMS_WEIGHTS",
+ !getenv("X_NOHINT") && device->overlaps_steps && 2 * lowering->weight_count > (int64_t)device->cache_bytes / 2);
     kiln_status status = definitions.failed ? kiln_no_memory() : NULL;
     while (!status && shortlist.count > 0 && task->candidates.count < lowering->max_candidates) {
         kiln_cuda_tiling tiling = take_next(&shortlist);

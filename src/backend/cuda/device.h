@@ -6,9 +6,7 @@
 #include "backend/cuda/compiler.h"
 #include "backend/gpu/driver.h"
 
-enum {
-    KILN_CUDA_WAVE_WIDTH = 6
-};
+
 
 typedef struct kiln_cuda_device {
     kiln_gpu_device gpu;

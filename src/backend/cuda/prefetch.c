@@ -2,56 +2,41 @@
 
 #include "backend/cuda/device.h"
 
-#include <stdlib.h>
-
 #define BYTES_PER_US 1.5e6 /* half of the bus */
 #define LONG_LAUNCH_US 10  /* a longer one's activations would push the weights out again */
-enum {
-    ALIGNMENT = 256
-};
+enum { ALIGNMENT = 256 };
 
-/* The stretch of one allocation that holds some weights. */
-typedef struct stretch {
-    kiln_gpu_memory *memory;
-    int64_t start, end;
-} stretch;
+/* The first argument that is packed weights of at least this size, or -1. */
+static int large_weights(const kiln_gpu_kernel *kernel, size_t bytes) {
+    for (int i = 0; i < kernel->arguments.count; i++)
+        if (kernel->arguments.items[i].kind == KILN_GPU_PACKED && kernel->arguments.items[i].packing.bytes >= bytes)
+            return i;
+    return -1;
+}
 
-static void extend(stretch *s, const kiln_gpu_launch *launch) {
-    for (int i = 0; i < launch->kernel->arguments.count; i++) {
-        const kiln_gpu_argument *argument = &launch->kernel->arguments.items[i];
-        kiln_gpu_address address = launch->addresses[i];
-        if (argument->kind != KILN_GPU_PACKED)
-            continue;
-        if (!s->memory)
-            *s = (stretch){address.memory, (int64_t)address.offset};
-        if (address.memory == s->memory)
-            s->end = kiln_max(s->end, (int64_t)(address.offset + argument->packing.bytes));
+/* Deals the start of a launch's weights out to the launches before it, the nearest first. */
+static void lead_up_to(const kiln_gpu_launch *launches, int index, const char *weights, int64_t bytes,
+                       kiln_cuda_prefetch *out_prefetches) {
+    for (int i = index - 1; i > 0 && bytes >= ALIGNMENT; i--) {
+        const kiln_gpu_kernel *kernel = launches[i].kernel;
+        if (kernel->estimate_us > LONG_LAUNCH_US)
+            return;
+        int64_t taken = kiln_min(bytes, (int64_t)(BYTES_PER_US * kernel->estimate_us)) / ALIGNMENT * ALIGNMENT;
+        out_prefetches[i] = (kiln_cuda_prefetch){weights, (uint32_t)taken,
+                                                 (uint32_t)kiln_round_up(kiln_ceil_div(taken, kernel->groups), ALIGNMENT)};
+        weights += taken;
+        bytes -= taken;
     }
 }
 
-/* Weights lie in the order of their launches. The prefetches run ahead through them at a steady
- * rate, but no further than L2 can be trusted to keep. */
 void kiln_cuda_plan_prefetches(const kiln_gpu_launch *launches, int count, size_t cache_bytes,
                                kiln_cuda_prefetch *out_prefetches) {
-    int64_t lead = getenv("X_LEAD") ? atoi(getenv("X_LEAD")) << 20 : (int64_t)cache_bytes / 4;
-    stretch all = {0};
-    for (int i = 0; i < count; i++)
-        extend(&all, &launches[i]);
-    int64_t fetched = all.start, used = all.start;
+    size_t kept = cache_bytes * 2 / 5; /* what L2 can be trusted with */
     for (int i = 0; i < count; i++) {
-        const kiln_gpu_kernel *kernel = launches[i].kernel;
-        stretch own = {all.memory, used, used};
-        extend(&own, &launches[i]);
-        used = own.end;
-        fetched = kiln_round_up(kiln_max(fetched, used), ALIGNMENT);
-        int64_t bytes = kiln_min(kiln_min(own.start + lead, all.end) - fetched,
-                                 (int64_t)(BYTES_PER_US * kernel->estimate_us));
-        if (i == 0 || bytes < ALIGNMENT || kernel->estimate_us > LONG_LAUNCH_US)
-            continue;
-        bytes -= bytes % ALIGNMENT;
-        out_prefetches[i] = (kiln_cuda_prefetch){
-            kiln_cuda_pointer((kiln_gpu_address){all.memory, fetched}), (uint32_t)bytes,
-            (uint32_t)kiln_round_up(kiln_ceil_div(bytes, kernel->groups), ALIGNMENT)};
-        fetched += bytes;
+        int argument = large_weights(launches[i].kernel, kept);
+        if (argument >= 0) {
+            lead_up_to(launches, i, kiln_cuda_pointer(launches[i].addresses[argument]), (int64_t)kept, out_prefetches);
+            return;
+        }
     }
 }
