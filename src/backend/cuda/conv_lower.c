@@ -4,9 +4,11 @@
 #include "base/half.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #define CLOCKS_PER_US 1750.0
+#define LONG_KERNEL_US 12
 
 void kiln_cuda_define(kiln_text *text, const char *name, int64_t value) {
     kiln_text_printf(text, "#define %s %" PRId64 "\n", name, value);
@@ -228,6 +230,12 @@ static kiln_status add_candidate(kiln_arena *arena, const kiln_cuda_conv *conv,
     return KILN_APPEND(arena, task->candidates, kernel);
 }
 
+/* The model is better at long kernels, which are also dearer to compile and to time. */
+static int wanted_count(const kiln_gpu_lowering *lowering, double best_clocks) {
+    bool is_long = best_clocks > LONG_KERNEL_US * CLOCKS_PER_US;
+    return is_long ? (int)kiln_ceil_div(2 * lowering->max_candidates, 3) : lowering->max_candidates;
+}
+
 static kiln_status add_candidates(const kiln_gpu_lowering *lowering, const kiln_cuda_conv *conv,
                                   kiln_gpu_task *task) {
     const kiln_cuda_device *device = (const kiln_cuda_device *)lowering->device;
@@ -241,11 +249,16 @@ static kiln_status add_candidates(const kiln_gpu_lowering *lowering, const kiln_
     kiln_text definitions = {0};
     define_conv(&definitions, conv);
     kiln_cuda_define(&definitions, "STREAMS_WEIGHTS",
- !getenv("X_NOHINT") && device->overlaps_steps && 2 * lowering->weight_count > (int64_t)device->cache_bytes / 2);
+                     !getenv("X_NOHINT") && device->overlaps_steps &&
+                         2 * lowering->weight_count > (int64_t)device->cache_bytes / 2);
     kiln_status status = definitions.failed ? kiln_no_memory() : NULL;
-    while (!status && shortlist.count > 0 && task->candidates.count < lowering->max_candidates) {
+    double best = INFINITY;
+    while (!status && shortlist.count > 0 &&
+           task->candidates.count < wanted_count(lowering, best)) {
         kiln_cuda_tiling tiling = take_next(&shortlist);
-        status = add_candidate(lowering->arena, conv, definitions.data, &tiling, task);
+        best = fmin(best, tiling.clocks);
+        if (tiling.clocks < best * (1 + 0.04 * lowering->max_candidates)) /* else it has no hope */
+            status = add_candidate(lowering->arena, conv, definitions.data, &tiling, task);
     }
     kiln_text_free(&definitions);
     return status;

@@ -8,7 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WAVE_WIDTH = 6 };
+enum {
+    WAVE_WIDTH = 6
+};
 
 extern const kiln_embedded_file kiln_cuda_files[];
 
@@ -76,8 +78,7 @@ static kiln_status describe_device(kiln_cuda_device *device, int index) {
     device->dynamic_shared_bytes = (int)kiln_max(
         gpu->max_shared_bytes, attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
     device->cache_bytes = attribute(device, CU_DEVICE_L2_CACHE_SIZE);
-    gpu->wave_width =
-        device->overlaps_steps ? WAVE_WIDTH : 1;
+    gpu->wave_width = device->overlaps_steps ? WAVE_WIDTH : 1;
     gpu->channel_alignment[0] = 4;
     gpu->channel_alignment[1] = 8;
     gpu->base.is_gpu = gpu->base.has_fp16 = true;
@@ -133,7 +134,9 @@ static kiln_status compile(kiln_gpu_device *gpu, const char *source, kiln_blob *
 /* How a multiprocessor divides its memory between shared memory and L1. Kernels overlap best when
  * they agree on that, so all that can ask for the same, roughly even split. */
 static int shared_percent(const kiln_cuda_device *device, const kiln_gpu_kernel *kernel) {
-    enum { USUAL_PERCENT = 57 };
+    enum {
+        USUAL_PERCENT = 57
+    };
     int64_t together = kiln_min(kiln_ceil_div(kernel->groups, device->gpu.compute_units), 2);
     return 100 * together * kernel->shared_bytes > USUAL_PERCENT * device->dynamic_shared_bytes
                ? 100

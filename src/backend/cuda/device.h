@@ -6,8 +6,6 @@
 #include "backend/cuda/compiler.h"
 #include "backend/gpu/driver.h"
 
-
-
 typedef struct kiln_cuda_device {
     kiln_gpu_device gpu;
     kiln_cuda_api api;

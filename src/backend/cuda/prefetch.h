@@ -1,6 +1,6 @@
-/* Which weights each launch pulls into L2 for a later one. A large fully connected layer is bound by
- * the memory bus, which the short layers before it leave idle. Prefetching for other layers gains
- * nothing, since they fetch their own weights while the layer before them runs. */
+/* Which weights each launch pulls into L2 for a later one. A large fully connected layer is bound
+ * by the memory bus, which the short layers before it leave idle. Prefetching for other layers
+ * gains nothing, since they fetch their own weights while the layer before them runs. */
 #ifndef KILN_BACKEND_CUDA_PREFETCH_H
 #define KILN_BACKEND_CUDA_PREFETCH_H
 

@@ -134,8 +134,9 @@ static kiln_status unfold(kiln_rewriter *r, kiln_node *node) {
         KILN_TRY(kiln_place_node(r, view));
         x = view->outputs[0];
     }
-    node->attrs = (kiln_attrs){.slice = {.shape = *y, .step = {1, 1, 1, 1}}};
-    return kiln_recast_node(r, node, KILN_OP_SLICE, &x, 1);
+    KILN_TRY(kiln_recast_node(r, node, KILN_OP_SLICE, &x, 1));
+    node->attrs.slice = (kiln_slice_attrs){.shape = *y, .step = {1, 1, 1, 1}};
+    return NULL;
 }
 
 kiln_status kiln_gpu_unfold_deconvolutions(kiln_graph *graph) {

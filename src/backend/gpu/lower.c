@@ -157,8 +157,8 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
     if (!claimed || !out_lowered->is_on_host)
         return kiln_no_memory();
     claim_host_nodes(out_lowered, claimed);
-    const kiln_gpu_lowering lowering = {device, out_lowered->plan, &graph->arena, claimed,
-                                        max_candidates, count_weights(graph)};
+    const kiln_gpu_lowering lowering = {device,  out_lowered->plan, &graph->arena,
+                                        claimed, max_candidates,    count_weights(graph)};
     KILN_TRY(add_device_steps(out_lowered, &lowering, claimed));
     KILN_TRY(add_host_steps(out_lowered));
     return kiln_plan_assign_memory(out_lowered->plan);

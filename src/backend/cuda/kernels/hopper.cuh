@@ -103,8 +103,9 @@ FUNCTION void prefetch_map(const TensorMap &map) {
 }
 
 FUNCTION void copy_weights(uint to, uint barrier, const void *from, int bytes) {
-    asm volatile("cp.async.bulk" BULK_COPY WEIGHT_HINT " [%0], [%2], %3, [%1]" WEIGHT_POLICY("%4") ";" ::"r"(to), "r"(barrier),
-                 "l"(from), "r"(bytes), "l"(weight_policy())
+    asm volatile("cp.async.bulk" BULK_COPY WEIGHT_HINT
+                 " [%0], [%2], %3, [%1]" WEIGHT_POLICY("%4") ";" ::"r"(to),
+                 "r"(barrier), "l"(from), "r"(bytes), "l"(weight_policy())
                  : "memory");
 }
 

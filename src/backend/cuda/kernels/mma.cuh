@@ -18,8 +18,8 @@ template <typename V> FUNCTION V load(const void *address) {
     return *static_cast<const V *>(address);
 }
 
-/* Where a network's weights cannot all stay in L2, they are marked to leave it first. Otherwise they
- * push out the activations, and the kernels' own code. */
+/* Where a network's weights cannot all stay in L2, they are marked to leave it first. Otherwise
+ * they push out the activations, and the kernels' own code. */
 #if STREAMS_WEIGHTS
 #define WEIGHT_HINT ".L2::cache_hint"
 #define WEIGHT_POLICY(operand) ", " operand
