@@ -101,11 +101,13 @@ static kiln_status append_map(kiln_rewriter *r, kiln_node *host, const kiln_affi
     if (scales)
         KILN_TRY(kiln_own_vector(r, slots.scale, channels, 1));
     KILN_TRY(kiln_own_vector(r, slots.shift, channels, 0));
+    float *scale = scales ? (*slots.scale)->values->data : NULL;
+    float *shift = (*slots.shift)->values->data;
     for (int64_t c = 0; c < channels; c++) {
         kiln_linear both = kiln_linear_then(host_value(host, c), kiln_affine_map_at(map, c));
-        if (scales)
-            ((float *)(*slots.scale)->values->data)[c] = (float)both.scale;
-        ((float *)(*slots.shift)->values->data)[c] = (float)both.shift;
+        if (scale)
+            scale[c] = (float)both.scale;
+        shift[c] = (float)both.shift;
     }
     host->activation = kiln_affine_map_activation(map);
     if (host->activation.kind == KILN_ACT_PRELU)

@@ -25,7 +25,7 @@ static bool is_single_cell(const kiln_window *window) {
 
 static bool is_identity(const kiln_node *node) {
     const kiln_tensor *x = node->inputs[0], *y = node->outputs[0];
-    if (x->dtype != y->dtype || !kiln_shape_equal(&x->shape, &y->shape))
+    if (!x || x->dtype != y->dtype || !kiln_shape_equal(&x->shape, &y->shape))
         return false;
     kiln_affine_map map;
     switch (node->op) {

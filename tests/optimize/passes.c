@@ -29,7 +29,8 @@ static void check_nodes(const kiln_graph *graph) {
     }
 }
 
-static kiln_status check_layers(kiln_arena *arena, const kiln_graph *before, const kiln_graph *after) {
+static kiln_status check_layers(kiln_arena *arena, const kiln_graph *before,
+                                const kiln_graph *after) {
     bool *is_listed = KILN_NEW(arena, bool, before->layers.count);
     assert_non_null(is_listed);
     for (int n = 0; n < after->nodes.count; n++)

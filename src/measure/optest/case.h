@@ -34,18 +34,18 @@ extern const char *const kiln_sampling_names[KILN_SAMPLING_COUNT];
 /* An operator ignores the fields that are not its own. */
 typedef struct kiln_op_case {
     kiln_case_op op;
-    const char *name; /* the file or layer that it came from, or NULL */
     uint32_t seed;
-    kiln_shape input;      /* N, C, H, W; for gemm N, 1, M, K */
-    bool is_channels_last; /* input and output are N, H, W, C in memory; not for gemm and reshape */
-    int filters;           /* output channels; for gemm, columns */
-    int groups;            /* conv */
+    const char *name; /* the file or layer that it came from, or NULL */
+    kiln_shape input; /* N, C, H, W; for gemm N, 1, M, K */
+    int filters;      /* output channels; for gemm, columns */
+    int groups;       /* conv */
     kiln_window window;
-    int overhang[2];    /* pools: as in kiln_pool_attrs */
-    bool excludes_pads; /* avgpool */
-    int output[3];      /* reshape: C, H, W; resizebilinear: H and W of these */
+    int overhang[2]; /* pools: as in kiln_pool_attrs */
+    int output[3];   /* reshape: C, H, W; resizebilinear: H and W of these */
     kiln_sampling sampling;
-    double alpha, beta; /* gemm */
+    double alpha, beta;    /* gemm */
+    bool excludes_pads;    /* avgpool */
+    bool is_channels_last; /* input and output are N, H, W, C in memory; not for gemm and reshape */
 } kiln_op_case;
 
 typedef KILN_LIST(kiln_op_case) kiln_op_cases;

@@ -148,12 +148,27 @@ static const char *describe_worst(const trial *t) {
                              result->worst_actual, result->worst_expected, result->bound);
 }
 
+static const kiln_plan *plan_of(const trial *t) {
+    return kiln_context_session(t->context, 0)->program->plan;
+}
+
+/* An operator without products may work on the FP32 input and output, even in an FP16 engine. */
+static kiln_precision precision_that_ran(const trial *t) {
+    if (t->built.terms)
+        return kiln_engine_describe(t->engine).precision;
+    const kiln_plan *plan = plan_of(t);
+    for (int i = 0; i < plan->steps.count; i++)
+        if (plan->steps.items[i]->precision == KILN_PRECISION_FP16)
+            return KILN_PRECISION_FP16;
+    return KILN_PRECISION_FP32;
+}
+
 static kiln_status run_and_check(trial *t) {
     kiln_case_result *result = t->result;
     spoil(t->actual, t->count);
     kiln_request request = {.inputs = t->inputs, .outputs = (void *[]){t->actual}};
     KILN_TRY(kiln_context_run(t->context, &request));
-    result->precision = kiln_engine_describe(t->engine).precision;
+    result->precision = precision_that_ran(t);
     result->bound = find_bound(t, result->tested);
     find_worst(t);
     if (!has_intact_guards(t->actual, t->count)) {
@@ -211,7 +226,7 @@ static void count_work(const trial *t) {
 }
 
 static kiln_status name_kernels(const trial *t) {
-    const kiln_plan *plan = kiln_context_session(t->context, 0)->program->plan;
+    const kiln_plan *plan = plan_of(t);
     const char *names = "";
     for (int i = 0; names && i < plan->steps.count; i++)
         names = kiln_arena_printf(t->lasting, "%s%s%s", names, i ? " + " : "",
