@@ -24,8 +24,8 @@ extern PyMethodDef kiln_py_engine_functions[], kiln_py_vision_functions[];
 bool kiln_py_failed(kiln_status status);
 
 /* Notices go to the logger "kiln". Progress lets signal handlers run, so that Ctrl-C stops the
- * work, and then calls `progress` unless that is None. */
-kiln_observer kiln_py_observer(PyObject *progress);
+ * work, and then calls `callback` unless that is None. */
+kiln_observer kiln_py_observer(PyObject *callback);
 
 /* For Py_BuildValue's O&. Names come from models, so bytes that are not UTF-8 are replaced. */
 PyObject *kiln_py_text(const void *text);
