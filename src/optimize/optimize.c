@@ -6,6 +6,7 @@ static kiln_pass *const passes[] = {
     kiln_merge_views,
     kiln_drop_identity,
     kiln_fold_padding,
+    kiln_drop_idle_taps,
     kiln_reduce_whole_pool,
     kiln_cascade_pools,
     kiln_recognize_gate,

@@ -29,6 +29,7 @@ kiln_status kiln_run_pass(kiln_graph *graph, kiln_pass *pass);
 kiln_pass kiln_drop_identity;        /* identities.c */
 kiln_pass kiln_merge_views;          /* views.c */
 kiln_pass kiln_fold_padding;         /* padding.c */
+kiln_pass kiln_drop_idle_taps;       /* idle_taps.c */
 kiln_pass kiln_reduce_whole_pool;    /* global_pool.c */
 kiln_pass kiln_cascade_pools;        /* cascade.c */
 kiln_pass kiln_recognize_gate;       /* gates.c */
