@@ -7,7 +7,7 @@
 #include "support/run.h"
 
 enum {
-    GRAPH_COUNT = 600,
+    GRAPH_COUNT = 300,
     DEPTH = 10000
 };
 

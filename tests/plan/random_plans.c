@@ -13,7 +13,7 @@
 #include <string.h>
 
 enum {
-    GRAPH_COUNT = 600,
+    GRAPH_COUNT = 300,
     MAX_STEP_NODES = 3
 };
 

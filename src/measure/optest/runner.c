@@ -231,8 +231,10 @@ static kiln_status name_kernels(const trial *t) {
     for (int i = 0; names && i < plan->steps.count; i++)
         names = kiln_arena_printf(t->lasting, "%s%s%s", names, i ? " + " : "",
                                   plan->steps.items[i]->kernel);
+    if (!names)
+        return kiln_no_memory();
     t->result->kernels = names;
-    return names ? NULL : kiln_no_memory();
+    return NULL;
 }
 
 /* The second check finds a kernel that leaves something behind for its next run. */
