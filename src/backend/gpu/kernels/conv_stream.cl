@@ -1,10 +1,18 @@
 /* A fully connected layer on a few rows, which is as fast as its weights can be read. A group
  * streams one panel from end to end. Each WIDTH columns of it are a line, whose members are the
- * inputs. X_AT(k) is the offset of the input that row k of the weights goes with. */
+ * inputs. */
 #include "conv.h"
 #include "lines.h"
 
 #define PANELS CEIL_DIV(Y_D1, PANEL)
+
+/* Of the input that row k of the weights goes with. */
+FUNCTION int input_offset(uint k) {
+    const uint pixel = X_IS_CHANNEL_MAJOR ? k % (X_D2 * X_D3) : k / X_D1;
+    const int channel = X_IS_CHANNEL_MAJOR ? k / (X_D2 * X_D3) : k % X_D1;
+    return X_IS_DENSE ? (int)k
+                      : OFFSET_NCHW(X, 0, channel, (int)(pixel / X_D3), (int)(pixel % X_D3));
+}
 
 /* The weights of AHEAD rounds are in flight at a time. The panel has room for a whole number. */
 FUNCTION void load_weights(CONTEXT, float weights[AHEAD][WIDTH], int column, uint k) {
@@ -32,7 +40,7 @@ KERNEL run(PARAMETERS) {
         EACH (i, AHEAD * ROWS) {
             const uint k = start + i / ROWS * ALONG + PART;
             const int row = LESSER(first_row + i % ROWS, X_D0 - 1);
-            LOAD(&x[i / ROWS][i % ROWS], X, row * X_S0 + X_AT(k), 1,
+            LOAD(&x[i / ROWS][i % ROWS], X, row * X_S0 + input_offset(k), 1,
                  DEPTH == DEPTH_ROOM || k < DEPTH);
         }
         const bool has_next = start + AHEAD * ALONG < DEPTH_ROOM;

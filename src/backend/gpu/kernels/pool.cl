@@ -21,10 +21,13 @@ typedef float part;
 #define PARTS WIDTH
 #define EMPTY (IS_MAX ? -3.402823466e38f : 0.0f)
 #define POOL(a, b) (IS_MAX ? fmax(a, b) : (a) + (b))
-#define READ_CELL(parts, offset, valid) \
-    LOAD_CELL(parts, offset, valid);    \
-    EACH (i_, PARTS)                    \
-    (parts)[i_] = IS_MAX && !(valid) ? EMPTY : (parts)[i_]
+#define READ_CELL(parts, offset, valid)                             \
+    do {                                                            \
+        LOAD_CELL(parts, offset, valid);                            \
+        EACH (i_, PARTS) {                                          \
+            (parts)[i_] = IS_MAX && !(valid) ? EMPTY : (parts)[i_]; \
+        }                                                           \
+    } while (0)
 #define WIDEN(parts, i, values) (values)[i] = (parts)[i]
 #endif
 

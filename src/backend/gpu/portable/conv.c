@@ -85,7 +85,7 @@ static bool is_fully_connected(const kiln_node *node) {
     return covers;
 }
 
-/* Defines X_AT so that it follows X's memory. True if that goes by channel, then by pixel. */
+/* Orders the inputs as X's memory does. True if that goes by channel, then by pixel. */
 static bool define_input_order(kiln_draft *d) {
     const kiln_view *x = kiln_draft_input_view(d, KILN_CONV_X);
     const int64_t *dims = x->shape.dims;
@@ -98,12 +98,8 @@ static bool define_input_order(kiln_draft *d) {
         is_dense &= dims[axis] == 1 || x->strides[axis] == span;
         span *= dims[axis];
     }
-    const char *offset = is_dense           ? "(int)(k)"
-                         : is_channel_major ? "OFFSET_NCHW(X, 0, (int)((k) / (X_D2 * X_D3)), "
-                                              "(int)((k) / X_D3 % X_D2), (int)((k) % X_D3))"
-                                            : "OFFSET_NCHW(X, 0, (int)((k) % X_D1), (int)((k) / "
-                                              "(X_D1 * X_D3)), (int)((k) / X_D1 % X_D3))";
-    kiln_text_printf(&d->definitions, "#define X_AT(k) %s\n", offset);
+    kiln_draft_define(d, "X_IS_DENSE", is_dense);
+    kiln_draft_define(d, "X_IS_CHANNEL_MAJOR", is_channel_major);
     return is_channel_major;
 }
 
@@ -126,13 +122,15 @@ static void propose_stream(kiln_draft *d, int across, int threads) {
     define_conv(d, &sizes, 0, true);
     kiln_draft_panels(d, (kiln_panel_layout){panel, sizes.out_per_group, turns * ahead * along,
                                              define_input_order(d)});
-    kiln_draft_launch launch = {
-        kiln_ceil_div(sizes.out_per_group, panel) * kiln_ceil_div(batch, rows),
-        threads,
-        60 + (double)(rounds * (32 + rows * (width + 8.0 / across))) + 4 * sqrt(along) + 16 * rows,
-        turns,
-        .registers = 40 + 2 * ahead * width + rows * (ahead + width),
-        .is_pipelined = true};
+    double per_round = 32 + (double)rows * (width + 8.0 / across);
+    const kiln_draft_launch launch = {
+        .groups = kiln_ceil_div(sizes.out_per_group, panel) * kiln_ceil_div(batch, rows),
+        .threads = threads,
+        .instructions = 60 + (double)rounds * per_round + 4 * sqrt(along) + 16.0 * (double)rows,
+        .round_trips = (double)turns,
+        .registers = (int)(40 + 2 * ahead * width + rows * (ahead + width)),
+        .is_pipelined = true,
+    };
     kiln_draft_propose(d, "conv_stream.cl", launch, "fully connected %dx%d", along, panel);
 }
 

@@ -303,6 +303,16 @@ double kiln_draft_estimate(const kiln_draft *d, kiln_draft_launch launch) {
            wave_us(launch, groups % resident);
 }
 
+int kiln_take_lowest(double *estimates, int count) {
+    int lowest = 0;
+    for (int i = 1; i < count; i++)
+        lowest = estimates[i] < estimates[lowest] ? i : lowest;
+    if (isinf(estimates[lowest]))
+        return -1;
+    estimates[lowest] = INFINITY;
+    return lowest;
+}
+
 bool kiln_draft_fits(const kiln_draft *d, int64_t threads, int64_t local_bytes) {
     return threads <= d->device->max_threads &&
            local_bytes <= kiln_min(d->device->max_shared_bytes, MAX_STATIC_LOCAL_BYTES);

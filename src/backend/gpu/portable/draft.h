@@ -91,6 +91,8 @@ typedef struct kiln_draft_launch {
 /* One thread for each item, in groups small enough to reach every compute unit. */
 kiln_draft_launch kiln_draft_spread(const kiln_draft *d, int64_t items, double instructions);
 double kiln_draft_estimate(const kiln_draft *d, kiln_draft_launch launch);
+/* The place of the lowest estimate, which becomes infinite; or -1 if all are. */
+int kiln_take_lowest(double *estimates, int count);
 bool kiln_draft_fits(const kiln_draft *d, int64_t threads, int64_t local_bytes);
 void kiln_draft_propose(kiln_draft *d, const char *file, kiln_draft_launch launch,
                         const char *name_format, ...) KILN_PRINTF(4);

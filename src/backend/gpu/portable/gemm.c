@@ -92,13 +92,9 @@ void kiln_draft_gemm(kiln_draft *d, const kiln_gemm *gemm) {
     }
     int wanted = (d->lowering->max_candidates + 1) / 2; /* each takes long to compile */
     for (int proposed = 0; proposed < wanted; proposed++) {
-        size_t best = 0;
-        for (size_t i = 1; i < KILN_COUNT_OF(tilings); i++)
-            best = estimates[i] < estimates[best] ? i : best;
-        if (isinf(estimates[best]))
-            return;
-        propose(d, gemm, &tilings[best]);
-        estimates[best] = INFINITY;
+        int best = kiln_take_lowest(estimates, KILN_COUNT_OF(tilings));
+        if (best >= 0)
+            propose(d, gemm, &tilings[best]);
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#define PART_SIZES 11 /* 1 to 1024 threads for a line */
 #define MAX_SPLITS 4
 #define MAX_ROUNDS_OF_TOP_K 24
 
@@ -53,42 +54,38 @@ static split cost_split(const job *work, int along, int across) {
     return result;
 }
 
-/* The best group for each length of part, and of those the few best. Returns how many. */
-static int choose_splits(const kiln_draft *d, const job *work, split out_splits[MAX_SPLITS]) {
-    int64_t members = kiln_walk_count(&work->members);
-    int count = 0;
-    for (int along = 1; along == 1 || along / 2 < members; along *= 2) {
-        split best = {0};
-        for (int across = kiln_max(1, 32 / along); across * along <= kiln_max(256, 8 * along);
-             across *= 2) {
-            split next = cost_split(work, along, across);
-            if (kiln_draft_fits(d, along * across, (along + 1) * across * work->board_bytes) &&
-                (!best.along ||
-                 kiln_draft_estimate(d, next.launch) <= kiln_draft_estimate(d, best.launch)))
-                best = next;
+/* Finds the best group for `along` parts, and returns its estimate: infinite if there is none. */
+static double choose_group(const kiln_draft *d, const job *work, int along, split *out_best) {
+    double lowest = INFINITY;
+    if (along > 1 && along / 2 >= kiln_walk_count(&work->members))
+        return lowest;
+    for (int across = kiln_max(1, 32 / along); across * along <= kiln_max(256, 8 * along);
+         across *= 2) {
+        split next = cost_split(work, along, across);
+        double estimate = kiln_draft_estimate(d, next.launch);
+        if (kiln_draft_fits(d, along * across, (along + 1) * across * work->board_bytes) &&
+            estimate <= lowest) {
+            lowest = estimate;
+            *out_best = next;
         }
-        if (!best.along)
-            break;
-        int place = kiln_min(count++, MAX_SPLITS);
-        for (; place > 0 && kiln_draft_estimate(d, best.launch) <
-                                kiln_draft_estimate(d, out_splits[place - 1].launch);
-             place--) {
-            if (place < MAX_SPLITS)
-                out_splits[place] = out_splits[place - 1];
-        }
-        if (place < MAX_SPLITS)
-            out_splits[place] = best;
     }
-    return kiln_min(count, MAX_SPLITS);
+    return lowest;
 }
 
 /* Proposes `file` with each good split. `define_own` adds what is particular to it. */
 static void propose_splits(kiln_draft *d, const job *work, const char *file,
                            void (*define_own)(kiln_draft *d, const job *work)) {
-    split splits[MAX_SPLITS];
-    for (int i = 0, count = choose_splits(d, work, splits); i < count; i++) {
+    split splits[PART_SIZES] = {0};
+    double estimates[PART_SIZES];
+    for (int i = 0; i < PART_SIZES; i++)
+        estimates[i] = choose_group(d, work, 1 << i, &splits[i]);
+    for (int proposed = 0; proposed < MAX_SPLITS; proposed++) {
+        int best = kiln_take_lowest(estimates, PART_SIZES);
+        if (best < 0)
+            return;
+        const split *chosen = &splits[best];
         kiln_draft_compute_in(d, d->node->inputs[0]->dtype);
-        kiln_draft_define(d, "ALONG", splits[i].along);
+        kiln_draft_define(d, "ALONG", chosen->along);
         kiln_draft_define(d, "PARTS_ARE_ADJACENT", work->parts_are_adjacent);
         kiln_draft_lanes(d, &work->lines.shape, work->lane_axis, work->width);
         kiln_draft_walk(d, "LINE", &work->lines);
@@ -96,8 +93,8 @@ static void propose_splits(kiln_draft *d, const job *work, const char *file,
         kiln_draft_read(d, "X", kiln_draft_input_view(d, 0), work->lane_axis);
         kiln_draft_write(d, "Y", kiln_draft_output_view(d, 0), work->lane_axis);
         define_own(d, work);
-        kiln_draft_propose(d, file, splits[i].launch, "%s %dx%dx%d",
-                           kiln_op_info_of(d->node->op)->name, splits[i].along, splits[i].across,
+        kiln_draft_propose(d, file, chosen->launch, "%s %dx%dx%d",
+                           kiln_op_info_of(d->node->op)->name, chosen->along, chosen->across,
                            work->width);
     }
 }
