@@ -3,9 +3,5 @@
 #include "backend/opencl/opencl.h"
 
 const kiln_backend *const kiln_backends[] = {
-    &kiln_cuda_backend,
-    &kiln_opencl_backend,
-    &kiln_cpu_backend,
-    &kiln_reference_backend,
-    NULL,
+    &kiln_cuda_backend, &kiln_opencl_backend, &kiln_cpu_backend, &kiln_reference_backend, NULL,
 };
