@@ -22,6 +22,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # PoCL would compile each kernel a second time, for its work-group size.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     if not harness.PROGRAM.is_file():
         raise pytest.UsageError(f"{harness.PROGRAM} is missing: build it, or set KILN_PROGRAM")
     if config.getoption("require_corpus") and not harness.cases("trained"):
