@@ -22,6 +22,11 @@ enum {
 #define FP32_SHARE 2e-4
 #define FP16_SHARE 4e-3
 
+/* Each FP32 addition rounds, so beyond this length a sum's share grows with the root of its length.
+ * At the greatest growth the bound is about the one for whole networks. */
+#define SHORT_SUM_TERMS 1024.0
+#define GREATEST_GROWTH 4.0
+
 /* e to the power of these overflows, so a softmax must subtract its maximum first. */
 #define SOFTMAX_LOW 96.0f
 #define SOFTMAX_HIGH 104.0f
@@ -117,7 +122,8 @@ static double find_bound(const trial *t, const kiln_op_case *c) {
     if (t->result->precision == KILN_PRECISION_FP16)
         return FP16_SHARE * typical_result(t, c);
     bool only_moves = c->op == KILN_CASE_RESHAPE || c->op == KILN_CASE_MAXPOOL;
-    return only_moves ? 0 : FP32_SHARE * typical_result(t, c);
+    double growth = fmin(fmax(sqrt((double)t->built.terms / SHORT_SUM_TERMS), 1), GREATEST_GROWTH);
+    return only_moves ? 0 : FP32_SHARE * growth * typical_result(t, c);
 }
 
 static void find_worst(const trial *t) {
