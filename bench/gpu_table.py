@@ -49,7 +49,7 @@ def find_model(topologies: Path, name: str) -> Path:
 
 def time_kiln(args: argparse.Namespace, model: Path, batch: int) -> Row:
     command = [args.kiln, "time", str(model), "--device", args.device, "--batch", str(batch)]
-    command += ["--precision", args.precision, "--json", "-"]
+    command += ["--precision", args.precision, "--no-ceilings", "--json", "-"]
     with tempfile.TemporaryDirectory() as empty:
         env = {**os.environ, "KILN_CACHE_DIR": args.cache or empty}
 
@@ -59,7 +59,12 @@ def time_kiln(args: argparse.Namespace, model: Path, batch: int) -> Row:
                 sys.exit(done.stderr)
             return dict(json.loads(done.stdout))
 
-        return Row(model, batch, profile("--runs", "1"), profile("--check", "--duration", "0.3"))
+        return Row(
+            model,
+            batch,
+            profile("--runs", "1", "--warmup", "1"),
+            profile("--check", "--duration", "0.3"),
+        )
 
 
 def add_peers(args: argparse.Namespace, rows: list[Row]) -> None:

@@ -105,11 +105,18 @@ static void kernels_compile_for_hopper(void **state) {
     compile_table(90, 132, 227);
 }
 
+/* A slice of a Hopper GPU has few multiprocessors, so that the cost models meet other extremes. */
+static void kernels_compile_for_a_small_hopper(void **state) {
+    (void)state;
+    compile_table(90, 8, 227);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_compile_for_turing),
         cmocka_unit_test(kernels_compile_for_ampere),
         cmocka_unit_test(kernels_compile_for_hopper),
+        cmocka_unit_test(kernels_compile_for_a_small_hopper),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #define CLOCKS_PER_US 1750.0
 #define LONG_KERNEL_US 12
@@ -248,9 +247,6 @@ static kiln_status add_candidates(const kiln_gpu_lowering *lowering, const kiln_
     }
     kiln_text definitions = {0};
     define_conv(&definitions, conv);
-    kiln_cuda_define(&definitions, "STREAMS_WEIGHTS",
-                     !getenv("X_NOHINT") && device->overlaps_steps &&
-                         2 * lowering->weight_count > (int64_t)device->cache_bytes / 2);
     kiln_status status = definitions.failed ? kiln_no_memory() : NULL;
     double best = INFINITY;
     while (!status && shortlist.count > 0 &&

@@ -206,7 +206,8 @@ static bool choose_rings(const kiln_cuda_conv *conv, kiln_cuda_tiling *tiling, i
 static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                        const kiln_cuda_tiling *tiling, const geometry *g, int64_t turns) {
     const __typeof__(tiling->wgmma) *t = &tiling->wgmma;
-    int units = device->gpu.compute_units - (t->split > 2 ? 12 : 0); /* clusters leave some idle */
+    /* Large clusters do not fit evenly, and leave some multiprocessors idle. */
+    double units = ceil(device->gpu.compute_units * (t->split > 2 ? 0.905 : 1));
     double all_groups = (double)tiling->row_groups * g->column_tiles * t->split;
     double groups = ceil(all_groups / units), together = fmin(groups, tiling->groups_per_unit);
 

@@ -56,10 +56,9 @@ typedef struct kiln_gpu_task {
 typedef struct kiln_gpu_lowering {
     const kiln_gpu_device *device;
     const kiln_plan *plan;
-    kiln_arena *arena;    /* for all that a task points to */
-    const bool *claimed;  /* by node index: already in a task */
-    int max_candidates;   /* how many one task should propose */
-    int64_t weight_count; /* the values in all the convolutions' weights */
+    kiln_arena *arena;   /* for all that a task points to */
+    const bool *claimed; /* by node index: already in a task */
+    int max_candidates;  /* how many one task should propose */
 } kiln_gpu_lowering;
 
 /* Lowest estimate first; equal ones keep their order. */

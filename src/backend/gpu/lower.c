@@ -60,15 +60,6 @@ static void claim_host_nodes(kiln_gpu_lowered *lowered, bool *claimed) {
     }
 }
 
-static int64_t count_weights(const kiln_graph *graph) {
-    int64_t count = 0;
-    for (int i = 0; i < graph->nodes.count; i++) {
-        if (graph->nodes.items[i]->op == KILN_OP_CONV)
-            count += kiln_shape_elements(&graph->nodes.items[i]->inputs[KILN_CONV_WEIGHTS]->shape);
-    }
-    return count;
-}
-
 static kiln_status make_task(const kiln_gpu_lowering *lowering, const kiln_node *node,
                              kiln_gpu_task *task) {
     if (driver_takes(lowering->plan->rules.user, node))
@@ -157,8 +148,8 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
     if (!claimed || !out_lowered->is_on_host)
         return kiln_no_memory();
     claim_host_nodes(out_lowered, claimed);
-    const kiln_gpu_lowering lowering = {device,  out_lowered->plan, &graph->arena,
-                                        claimed, max_candidates,    count_weights(graph)};
+    const kiln_gpu_lowering lowering = {device, out_lowered->plan, &graph->arena, claimed,
+                                        max_candidates};
     KILN_TRY(add_device_steps(out_lowered, &lowering, claimed));
     KILN_TRY(add_host_steps(out_lowered));
     return kiln_plan_assign_memory(out_lowered->plan);

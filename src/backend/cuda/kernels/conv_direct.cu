@@ -64,17 +64,13 @@ struct Source {
 };
 
 /* Weights that only one warp of the group reads would just push activations out of L1. */
-#if WARPS_M == 1
-#define LOAD_WEIGHTS "ld.global.nc.L1::no_allocate"
-#else
-#define LOAD_WEIGHTS "ld.global.nc"
-#endif
-
 FUNCTION Halves<8> load_weights(const Halves<8> *address) {
+    if (WARPS_M > 1)
+        return *address;
     Halves<8> w;
-    asm(LOAD_WEIGHTS WEIGHT_HINT ".v4.u32 {%0,%1,%2,%3}, [%4]" WEIGHT_POLICY("%5") ";"
+    asm("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
         : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
-        : "l"(address), "l"(weight_policy()));
+        : "l"(address));
     return w;
 }
 

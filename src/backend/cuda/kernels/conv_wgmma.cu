@@ -134,7 +134,7 @@ FUNCTION void feed_weights(const Share &share, const float *packed) {
         for (int copy = 0; copy < COPIES; copy++) {
             uint to = share.memory + WEIGHTS_AT + ring.stage * WEIGHT_BYTES;
             ring.fill(BYTES, [&](uint barrier) {
-                copy_weights(to, barrier, weights + copy * BYTES, BYTES);
+                copy_bytes(to, barrier, weights + copy * BYTES, BYTES);
             });
         }
     }

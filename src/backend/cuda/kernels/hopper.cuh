@@ -1,8 +1,6 @@
 /* Hopper's asynchronous parts: barriers in shared memory, the copy engine, clusters, and the matrix
  * product of a warpgroup. Shared memory is named by 32-bit addresses throughout. */
 
-#include "mma.cuh"
-
 struct alignas(64) TensorMap {
     ulong opaque[16];
 };
@@ -102,10 +100,9 @@ FUNCTION void prefetch_map(const TensorMap &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-FUNCTION void copy_weights(uint to, uint barrier, const void *from, int bytes) {
-    asm volatile("cp.async.bulk" BULK_COPY WEIGHT_HINT
-                 " [%0], [%2], %3, [%1]" WEIGHT_POLICY("%4") ";" ::"r"(to),
-                 "r"(barrier), "l"(from), "r"(bytes), "l"(weight_policy())
+FUNCTION void copy_bytes(uint to, uint barrier, const void *from, int bytes) {
+    asm volatile("cp.async.bulk" BULK_COPY " [%0], [%2], %3, [%1];" ::"r"(to), "r"(barrier),
+                 "l"(from), "r"(bytes)
                  : "memory");
 }
 

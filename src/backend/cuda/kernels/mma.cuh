@@ -18,24 +18,6 @@ template <typename V> FUNCTION V load(const void *address) {
     return *static_cast<const V *>(address);
 }
 
-/* Where a network's weights cannot all stay in L2, they are marked to leave it first. Otherwise
- * they push out the activations, and the kernels' own code. */
-#if STREAMS_WEIGHTS
-#define WEIGHT_HINT ".L2::cache_hint"
-#define WEIGHT_POLICY(operand) ", " operand
-#else
-#define WEIGHT_HINT ""
-#define WEIGHT_POLICY(operand) ""
-#endif
-
-FUNCTION ulong weight_policy() {
-    ulong policy = 0;
-#if STREAMS_WEIGHTS
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-#endif
-    return policy;
-}
-
 FUNCTION int lane_index() {
     return threadIdx.x % 32;
 }
