@@ -21,7 +21,8 @@ static kiln_tensor *centred_source(const kiln_tensor *tensor, unsigned axes) {
 
 static kiln_status recognize(kiln_rewriter *r, kiln_node *division) {
     const kiln_node *root = kiln_private_producer(division->inputs[1]);
-    const kiln_node *sum = kiln_is_activation(root, KILN_ACT_SQRT) ? root->inputs[0]->producer : NULL;
+    const kiln_node *sum =
+        kiln_is_activation(root, KILN_ACT_SQRT) ? root->inputs[0]->producer : NULL;
     kiln_affine_map map;
     if (!is_binary(sum, KILN_BINARY_ADD) || !kiln_find_affine_map(sum, &map) ||
         map.axis != KILN_NO_AXIS || !is_mean(map.x->producer))
@@ -35,7 +36,14 @@ static kiln_status recognize(kiln_rewriter *r, kiln_node *division) {
 
     const kiln_node *first = division->inputs[0]->producer, *second = square->inputs[0]->producer;
     const kiln_node *spelling[] = {
-        first->inputs[1]->producer, first, second->inputs[1]->producer, second, square, variance, sum, root,
+        first->inputs[1]->producer,
+        first,
+        second->inputs[1]->producer,
+        second,
+        square,
+        variance,
+        sum,
+        root,
     };
     for (size_t i = 0; i < KILN_COUNT_OF(spelling); i++)
         KILN_TRY(kiln_node_inherit_layers(r->graph, division, spelling[i]));
