@@ -92,6 +92,22 @@ static kiln_samples plan_samples(const kiln_profile_options *options, double run
     return counts;
 }
 
+/* A back end may need several runs to time the steps once. */
+static kiln_status limit_step_runs(kiln_session *session, double budget_ms, kiln_arena *arena,
+                                   int *count) {
+    double *step_ms = KILN_NEW(arena, double, session->program->plan->steps.count);
+    if (!step_ms)
+        return kiln_no_memory();
+    double cost_ms = INFINITY;
+    for (int i = 0; i < 2; i++) { /* the first call may have things to set up */
+        double start_ms = kiln_now_ms();
+        KILN_TRY(session->program->device->backend->time_steps(session, step_ms));
+        cost_ms = fmin(cost_ms, kiln_now_ms() - start_ms);
+    }
+    *count = clamp_count(budget_ms / cost_ms, WANTED_RUNS, *count);
+    return NULL;
+}
+
 static int share(int count, int rounds_done, int rounds) {
     return (int)kiln_ceil_div((int64_t)count * rounds_done, rounds);
 }
@@ -144,6 +160,9 @@ kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request
 
     size_t step_count = plan->steps.count;
     kiln_samples samples = plan_samples(options, run_ms);
+    if (!options->runs && samples.step_runs > WANTED_RUNS)
+        KILN_TRY(
+            limit_step_runs(session, samples.queued_count * run_ms, arena, &samples.step_runs));
     samples.queued = KILN_NEW(arena, double, samples.queued_count);
     samples.host = KILN_NEW(arena, double, samples.host_count);
     samples.steps = KILN_NEW(arena, double, samples.step_runs *step_count);
