@@ -57,8 +57,8 @@ static kiln_status warm_up(kiln_session *session, const kiln_profile_options *op
     for (int done = 1, count = 1;; done += count) {
         double left = options->warmup_runs ? (double)options->warmup_runs - done
                                            : (DEFAULT_WARMUP_MS - spent_ms) / *run_ms;
-        /* A first run is no guide to a duration, unless it is so slow as to be nearly all work. */
-        bool needs_estimate = done == 1 && !options->runs && *run_ms < DEFAULT_DURATION_MS;
+        /* A first run is no guide to a duration: a driver may compile during it. */
+        bool needs_estimate = done == 1 && !options->runs;
         if ((left < 1 && !needs_estimate) || (!options->warmup_runs && done > MAX_DEFAULT_RUNS))
             return NULL;
         KILN_TRY(kiln_progress(&options->observer, "warming up", 0, 1));
