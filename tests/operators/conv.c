@@ -145,6 +145,8 @@ const operator_case conv_cases[] = {
     CASE(conv, {1, 31, 9, 9}, 32, {{7, 1}, .pads = {3, 0, 3, 0}}),
     CASE(conv, {2, 15, 1, 40}, 9, {{1, 5}, {1, 2}}),
 
+    CASE(conv, {1, 16, 1, 1500}, 24, {{1, 17}, .dilation = {1, 64}}),
+
     /* Groups. */
     CASE(conv, {1, 6, 7, 7}, 10, {{3}, .pad = 1}, .groups = 2),
     CASE(conv, {1, 24, 7, 5}, 60, .groups = 3),

@@ -143,11 +143,12 @@ static const kiln_node *find_window(const kiln_gpu_lowering *lowering, const kil
     if (!reader || node->attrs.conv.groups > 1 || node->inputs[KILN_CONV_RESIDUAL] ||
         !is_indexable(node->outputs[0]))
         return NULL;
-    int steps = kiln_cuda_patch_steps(taps, (int)node->inputs[KILN_CONV_X]->shape.dims[1]);
+    int in_c = (int)node->inputs[KILN_CONV_X]->shape.dims[1],
+        steps = kiln_cuda_patch_steps(taps, in_c);
     bool is_pointwise =
         taps->size[0] * taps->size[1] == 1 && taps->stride[0] * taps->stride[1] == 1;
     if (is_small_depthwise(reader) && steps <= MAX_EXPANSION_STEPS &&
-        (is_narrow(node) || is_pointwise))
+        (in_c <= NARROW_CHANNELS ? is_narrow(node) : is_pointwise))
         return reader;
     const kiln_window *pool = &reader->attrs.pool.window;
     bool pools =

@@ -9,7 +9,8 @@ enum {
     WINDOW_DEPTHWISE
 };
 enum {
-    MAX_WIDE_STEPS = 20
+    MAX_WIDE_STEPS = 20,
+    TOO_MANY_PIXELS = 1 << 20 /* for any shared memory, yet safe to count with */
 };
 
 /* The sizes that follow from a tiling, as the kernel works them out. */
@@ -52,7 +53,8 @@ static geometry geometry_of(const kiln_cuda_conv *conv, const kiln_cuda_tiling *
     int64_t height =
         (g.conv_h - 1L) * taps->stride[0] + (taps->size[0] - 1L) * taps->dilation[0] + 1;
     int64_t width = (g.conv_w - 1L) * taps->stride[1] + (taps_across - 1) * taps->dilation[1] + 1;
-    g.patch_pixels = (int)(kiln_min(height, 1024) * kiln_min(width, 1024));
+    g.patch_pixels = (int)kiln_min(
+        kiln_min(height, TOO_MANY_PIXELS) * kiln_min(width, TOO_MANY_PIXELS), TOO_MANY_PIXELS);
     g.patch_items = g.patch_pixels * (conv->is_narrow ? 1 : 2 * (int)kiln_ceil_div(conv->in_c, 16));
     g.column_tiles = kiln_ceil_div(conv->out_c, g.columns);
     return g;

@@ -65,13 +65,15 @@ struct Source {
 
 /* Weights that only one warp of the group reads would just push activations out of L1. */
 FUNCTION Halves<8> load_weights(const Halves<8> *address) {
-    if (WARPS_M > 1)
-        return *address;
+#if WARPS_M > 1 || 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ < 1104
+    return *address;
+#else
     Halves<8> w;
     asm("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
         : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
         : "l"(address));
     return w;
+#endif
 }
 
 /* Adds up the WARPS_K parts of each fragment. A warp is left with its own fragments, at the front.

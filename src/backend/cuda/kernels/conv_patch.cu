@@ -182,7 +182,10 @@ struct Convolution {
             for (int i = 0; i < V; i++) {
                 [[maybe_unused]] float slope = columns.slope.at[i];
                 float value = columns.affine(sum_at(sums, half, i), i);
-                row[i] = MID_ACTIVATION(value);
+                /* A padding column's zero must not become an infinity, as a logarithm would make
+                 * it. */
+                row[i] =
+                    isinf(MID_ACTIVATION(0.0f)) && column + i >= OUT_C ? 0 : MID_ACTIVATION(value);
                 kept.at[i / 2] =
                     WINDOW == WINDOW_MAX ? 0xfc00fc00 : 0; /* minus infinity, or zero */
             }

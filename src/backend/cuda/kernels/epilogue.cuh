@@ -83,7 +83,7 @@ struct Epilogue {
         return pixel.valid && (GROUP_COLUMNS == OUT_C || channels_from(column) > 0);
     }
 
-    template <int V> FUNCTION Residual<V> fetch(const Pixel (&pixels)[2], int column) const {
+    template <int V> FUNCTION Residual<V> fetch(const Pixel (&pixels)[2], int column) {
         Residual<V> fetched = {};
         UNROLL
         for (int half = 0; half < 2; half++) {
@@ -102,7 +102,7 @@ struct Epilogue {
             UNROLL
             for (int i = 0; !RESIDUAL_IS_ALIGNED && i < V; i++) {
                 if (i < channels_from(column))
-                    fetched.rows[half].at[i / 2] |= as_half(from[i * RESIDUAL_STRIDE_C])
+                    fetched.rows[half].at[i / 2] |= narrower.single(from[i * RESIDUAL_STRIDE_C])
                                                     << i % 2 * 16;
             }
         }
@@ -170,7 +170,7 @@ struct Epilogue {
             if (!real || whole || (OUT_C % V != 0 && i >= channels_from(column)))
                 continue;
             OUT_TYPE value =
-                IS_HALF ? OUT_TYPE(narrower.pair(values[i], 0)) : OUT_TYPE(floats.at[i]);
+                IS_HALF ? OUT_TYPE(narrower.single(values[i])) : OUT_TYPE(floats.at[i]);
             for_copies(address + i * OUT_STRIDE_C, [&](OUT_TYPE *to) { *to = value; });
         }
     }

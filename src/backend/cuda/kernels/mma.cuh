@@ -27,14 +27,6 @@ FUNCTION int warp_index() {
     return __shfl_sync(~0u, threadIdx.x / 32, 0);
 }
 
-FUNCTION uint as_half(ushort half) {
-    return half;
-}
-
-FUNCTION uint as_half(float value) {
-    return pack_halves(value, 0);
-}
-
 template <int V> FUNCTION float half_at(const Halves<V> &halves, int i) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(ushort(halves.at[i / 2] >> i % 2 * 16)));
@@ -50,6 +42,14 @@ struct Narrower {
         uint halves = pack_halves(low, high);
         asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(halves), "r"(0));
         return halves;
+    }
+
+    FUNCTION uint single(float value) {
+        return pair(value, 0);
+    }
+
+    FUNCTION uint single(ushort half) {
+        return half;
     }
 
     template <int V> FUNCTION Halves<V> vector(const float (&values)[V]) {

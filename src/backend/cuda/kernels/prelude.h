@@ -54,6 +54,8 @@ struct EndStamp {
 FUNCTION void start_next_step(Prefetch prefetch) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
+#endif
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
     uint offset = blockIdx.x * prefetch.share;
     if (threadIdx.x == 0 && offset < prefetch.bytes)
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(prefetch.start + offset),
