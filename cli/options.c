@@ -3,7 +3,8 @@
 #include "measure/table.h"
 
 #include <errno.h>
-#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -78,29 +79,35 @@ static kiln_status parse_option(kiln_call *call, int count, char **arguments, in
                          argument);
 }
 
-/* Before the work, so that a mistyped folder costs no long run. */
-static kiln_status check_folder(kiln_call *call, const char *path) {
-    char *copy = kiln_arena_strndup(&call->arena, path, strlen(path));
-    if (!copy)
-        return kiln_no_memory();
+/* Gives one spelling for a file that need not exist yet. It is checked before the work, so that a
+ * mistyped folder costs no long run. */
+static kiln_status resolve_result_file(kiln_call *call, const char *path, const char **out_path) {
     struct stat info;
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
         return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: it is a folder", path);
-    if (stat(dirname(copy), &info) != 0)
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    char *folder = kiln_arena_printf(&call->arena, "%.*s.", (int)(name - path), path);
+    char resolved[PATH_MAX];
+    if (folder && !realpath(folder, resolved))
         return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: %s", path, strerror(errno));
-    return NULL;
+    *out_path = folder ? kiln_arena_printf(&call->arena, "%s/%s", resolved, name) : NULL;
+    return *out_path ? NULL : kiln_no_memory();
 }
 
 static kiln_status check_result_files(kiln_call *call) {
+    const char **resolved = KILN_NEW(&call->arena, const char *, call->result_files.count);
+    if (!resolved)
+        return kiln_no_memory();
     for (int i = 0; i < call->result_files.count; i++) {
-        const char *path = call->result_files.items[i];
+        const char *path = resolved[i] = call->result_files.items[i];
+        bool is_stream = strcmp(path, "-") == 0;
+        if (!is_stream)
+            KILN_TRY(resolve_result_file(call, path, &resolved[i]));
         for (int k = 0; k < i; k++)
-            if (strcmp(path, call->result_files.items[k]) == 0 ||
-                kiln_is_same_file(path, call->result_files.items[k]))
+            if (strcmp(resolved[i], resolved[k]) == 0 ||
+                kiln_is_same_file(resolved[i], resolved[k]))
                 return kiln_fail(KILN_BAD_ARGUMENT, "two results cannot both go to %s",
-                                 strcmp(path, "-") == 0 ? "standard output" : path);
-        if (strcmp(path, "-") != 0)
-            KILN_TRY(check_folder(call, path));
+                                 is_stream ? "standard output" : path);
     }
     for (int i = 0; i < call->operands.count; i++)
         KILN_TRY(kiln_call_protect(call, call->operands.items[i]));

@@ -76,6 +76,11 @@ def test_a_result_never_replaces_an_input(kiln, net):
     assert net.read_bytes() == before
 
 
+def test_two_results_never_share_a_file(kiln, net, tmp_path):
+    result = kiln("inspect", net, "--json", "a", "--dot", "./a", cwd=tmp_path, status=2)
+    assert "cannot both go" in result.stderr
+
+
 def test_a_full_disk_is_a_failure(kiln, net):
     assert "cannot write" in kiln("inspect", net, "--json", "/dev/full", status=1).stderr
     with open("/dev/full", "w") as full:
