@@ -99,6 +99,12 @@ static kiln_import_options with_nvinfer(const kiln_nvinfer *config, kiln_import_
         *storage =
             (kiln_input_shape){NULL, KILN_SHAPE(kiln_chosen_batch(&options), (int64_t)dims[0],
                                                 (int64_t)dims[1], (int64_t)dims[2])};
+        /* infer-dims has the channels first, though some files follow the model's order. */
+        bool starts_with_channels = dims[0] == 1 || dims[0] == 3;
+        if (config->onnx_path && config->input_order == KILN_NVINFER_NHWC && starts_with_channels) {
+            const int64_t *nchw = storage->shape.dims;
+            storage->shape = KILN_SHAPE(nchw[0], nchw[2], nchw[3], nchw[1]);
+        }
         options.shapes = storage;
         options.shape_count = 1;
     }

@@ -47,6 +47,7 @@ static const key property_keys[] = {
     {"infer-dims", NUMBERS, PROPERTY(input_dims)},
     {"filter-out-class-ids", NUMBERS, PROPERTY(dropped_classes)},
     {"model-color-format", WHOLE, PROPERTY(color_format), 2},
+    {"network-input-order", WHOLE, PROPERTY(input_order), 2},
     {"network-mode", WHOLE, PROPERTY(network_mode), 2},
     {"batch-size", WHOLE, PROPERTY(batch), MAX_COUNT},
     {"num-detected-classes", WHOLE, PROPERTY(class_count), MAX_COUNT},
@@ -73,7 +74,6 @@ static const key property_keys[] = {
     {"interval"},
     {"is-classifier"},
     {"model-engine-file"},
-    {"network-input-order"},
     {"network-type"},
     {"operate-on-class-ids"},
     {"operate-on-gie-id"},
@@ -200,7 +200,8 @@ static kiln_status open_section(kiln_arena *arena, const char *heading, kiln_nvi
     long class_id = strtol(digits, &end, 10);
     if (end == digits || strcmp(end, "]") != 0 || class_id < 0 || class_id > MAX_COUNT)
         return kiln_fail(KILN_UNSUPPORTED, "the section %.60s is not supported", heading);
-    /* NaN stands for what [class-attrs-all] says, wherever in the file that is. */
+    /* NaN stands for what an earlier section of the class says, or else [class-attrs-all], wherever
+     * in the file that is. */
     struct kiln_nvinfer_class own = {(int)class_id,
                                      {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN}};
     KILN_TRY(KILN_APPEND(arena, config->classes, own));
@@ -216,6 +217,23 @@ static void inherit(const kiln_class_rule *from, kiln_class_rule *rule) {
     }
 }
 
+/* A section that comes again adds to itself, as in GLib. */
+static kiln_status complete_classes(kiln_arena *arena, kiln_nvinfer *config) {
+    struct kiln_nvinfer_class *classes = config->classes.items;
+    int highest = 0;
+    for (int i = 0; i < config->classes.count; i++)
+        highest = (int)kiln_max(highest, classes[i].class_id);
+    const kiln_class_rule **latest = KILN_NEW(arena, const kiln_class_rule *, highest + 1);
+    if (!latest)
+        return kiln_no_memory();
+    for (int i = 0; i < config->classes.count; i++) {
+        const kiln_class_rule *earlier = latest[classes[i].class_id];
+        inherit(earlier ? earlier : &config->all_classes, &classes[i].rule);
+        latest[classes[i].class_id] = &classes[i].rule;
+    }
+    return NULL;
+}
+
 static kiln_status check(const kiln_nvinfer *config) {
     if (!config->onnx_path && !config->caffe_path && !config->darknet_path)
         return kiln_fail(KILN_UNSUPPORTED, "names no model that kiln reads: it needs "
@@ -226,6 +244,12 @@ static kiln_status check(const kiln_nvinfer *config) {
     if (config->input_dims.count && config->input_dims.count != 3)
         return kiln_fail(KILN_BAD_INPUT, "infer-dims has %d values, and needs 3",
                          config->input_dims.count);
+    for (int i = 0; i < config->input_dims.count; i++) {
+        double size = config->input_dims.items[i];
+        if (size < 1 || size != floor(size))
+            return kiln_fail(KILN_BAD_INPUT, "infer-dims has %g, and needs whole numbers from 1 up",
+                             size);
+    }
     if (config->scale == 0)
         return kiln_fail(KILN_BAD_INPUT, "net-scale-factor is 0");
     return NULL;
@@ -258,8 +282,7 @@ kiln_status kiln_nvinfer_parse(kiln_arena *arena, const kiln_blob *bytes,
                                             : read_setting(arena, current, line);
         KILN_TRY(kiln_annotate(status, "line %d", lines.number));
     }
-    for (int i = 0; i < out_config->classes.count; i++)
-        inherit(&out_config->all_classes, &out_config->classes.items[i].rule);
+    KILN_TRY(complete_classes(arena, out_config));
     return check(out_config);
 }
 

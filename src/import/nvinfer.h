@@ -17,7 +17,7 @@ typedef struct kiln_numbers {
     int count;
 } kiln_numbers;
 
-/* Values of `network_mode` and `cluster_mode`. */
+/* Values of `network_mode`, `cluster_mode` and `input_order`. */
 enum {
     KILN_NVINFER_FP32,
     KILN_NVINFER_INT8,
@@ -27,6 +27,9 @@ enum {
     KILN_NVINFER_NMS = 2,
     KILN_NVINFER_NO_CLUSTERING = 4
 };
+enum {
+    KILN_NVINFER_NHWC = 1
+};
 
 /* Paths are as written, and absent text is NULL. */
 typedef struct kiln_nvinfer {
@@ -34,7 +37,7 @@ typedef struct kiln_nvinfer {
     const char *output_names, *box_parser;
     double scale, classifier_threshold;
     kiln_numbers offsets, input_dims, dropped_classes;
-    int color_format, network_mode, batch, class_count;
+    int color_format, network_mode, input_order, batch, class_count;
     int cluster_mode; /* -1 if absent */
     int keeps_aspect_ratio, pads_symmetrically, uses_dbscan;
     kiln_class_rule all_classes;

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from caffe_files import field
 from formulas import sigmoid, values
 from pictures import (
     COLUMNS,
@@ -11,6 +12,7 @@ from pictures import (
     WIDTH,
     assert_same_boxes,
     corners,
+    darknet_model,
     head_model,
     mirror_model,
     mirrored,
@@ -87,6 +89,42 @@ def test_preprocessing_pads_with_black(kiln, tmp_path, symmetric, left):
     )
 
 
+def test_a_repeated_section_adds_to_itself(kiln, tmp_path):
+    head_model(tmp_path, HEAD, RAW)
+    rules = """[class-attrs-all]
+               threshold=0.01
+               [class-attrs-0]
+               threshold=1
+               [class-attrs-1]
+               topk=1
+               [class-attrs-0]
+               topk=5
+               """
+    picture = save(tmp_path / "a.png", noise(64, 80))
+    (image,) = kiln.json("detect", configure(tmp_path, DETECTOR + rules), picture, *CPU)["images"]
+    assert {box["class_id"] for box in image["boxes"]} == {1, 2}
+
+
+@pytest.mark.parametrize("dims", ["3;4;5", "4;5;3"])
+def test_infer_dims_of_a_model_with_channels_last(kiln, tmp_path, dims):
+    open_axes = b"".join(field(1, field(2, name)) for name in "nhwc")
+    port = field(1, "x") + field(2, field(1, field(1, 1) + field(2, open_axes)))
+    relu = field(1, "x") + field(2, "y") + field(4, "Relu")
+    graph = field(1, relu) + field(11, port) + field(12, field(1, "y"))
+    (tmp_path / "net.onnx").write_bytes(field(1, 8) + field(7, graph) + field(8, field(2, 13)))
+    keys = f"[property]\nonnx-file=../net.onnx\nnetwork-input-order=1\ninfer-dims={dims}\n"
+    assert kiln.json("inspect", configure(tmp_path, keys))["inputs"][0]["shape"] == [1, 4, 5, 3]
+
+
+def test_eps_counts_only_with_a_configuration(kiln, tmp_path):
+    sections = "[net] width=1 height=1 channels=1 [batchnorm] eps=0.04"
+    files = darknet_model(tmp_path, sections, [0], [1], [0], [0])
+    np.save(tmp_path / "x.npy", np.ones((1, 1, 1, 1)))
+    for model, epsilon in [(files, 1e-5), ([configure(tmp_path, FILES)], 0.04)]:
+        kiln("run", *model, "--input", "x.npy", "--output-dir", ".", *CPU, cwd=tmp_path)
+        assert np.load(tmp_path / "0.npy").item() == pytest.approx(epsilon**-0.5, rel=1e-4)
+
+
 def test_batch_and_precision_reach_other_commands(kiln, tmp_path):
     head_model(tmp_path, HEAD, RAW)
     config = configure(tmp_path, FILES + "batch-size=3\nnetwork-mode=1\nint8-calib-file=absent\n")
@@ -103,6 +141,7 @@ def test_batch_and_precision_reach_other_commands(kiln, tmp_path):
         (DETECTOR + "parse-bbox-func-name=Mine", "Mine"),
         (DETECTOR + "input-tensor-from-meta=1", "line 8: the key 'input-tensor-from-meta'"),
         (DETECTOR + "offsets=1;2", "offsets"),
+        (DETECTOR + "infer-dims=3;32.5;32", "infer-dims has 32.5"),
         (DETECTOR + "network-mode=fast", "network-mode"),
         (DETECTOR + "labelfile-path=absent.txt", "absent.txt"),
         ("[property]\nmodel-engine-file=a.engine", "names no model"),

@@ -1,10 +1,16 @@
 /* Layers that store values in the weights file. */
 #include "import/darknet/darknet.h"
 
+/* Darknet ignores `eps`, but DeepStream-Yolo obeys it, and its converted models rely on that. */
+static double read_epsilon(kiln_darknet *d) {
+    bool is_chosen = kiln_source_nvinfer(d->source) && kiln_cfg_find(d->section, "eps");
+    return is_chosen ? kiln_darknet_float(d, "eps", 0) : 1e-5;
+}
+
 /* With batch normalisation, the bias is its beta. */
 static kiln_darknet_parameters take_bias(kiln_darknet *d, int64_t channels, bool normalizes) {
-    kiln_darknet_parameters parameters = {.normalizes = normalizes,
-                                          .norm = {.statistics_factor = 1, .epsilon = 1e-5}};
+    kiln_darknet_parameters parameters = {
+        .normalizes = normalizes, .norm = {.statistics_factor = 1, .epsilon = read_epsilon(d)}};
     if (normalizes)
         parameters.norm.beta = kiln_darknet_take_floats(d, channels);
     else
