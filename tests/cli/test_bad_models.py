@@ -104,6 +104,12 @@ def test_is_refused_with_its_cause(kiln, tmp_path, case):
     assert [word for word in words if word not in result.stderr] == []
 
 
+def test_an_input_of_another_rank_is_named_as_the_cause(kiln, tmp_path):
+    files = write(tmp_path, {"a.prototxt": prototxt(), "a.caffemodel": STORED})
+    message = kiln("inspect", *files, "--shape", "2x6x6", cwd=tmp_path, status=2).stderr
+    assert "'x' is given as 2x6x6, but the file has 4 axes" in message
+
+
 RESAVED = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "old mac": lambda text: text.replace("\n", "\r"),

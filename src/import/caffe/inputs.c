@@ -11,6 +11,10 @@ static kiln_tensor *add_input(kiln_caffe *c, int top, kiln_shape declared) {
     const kiln_shape *chosen = kiln_chosen_shape(c->job->options, name);
     if (!c->declared_batch)
         c->declared_batch = declared.dims[0];
+    if (chosen && declared.rank && chosen->rank != declared.rank)
+        c->other_rank =
+            kiln_arena_printf(c->scratch, "'%s' is given as %s, but the file has %d axes for it",
+                              name, kiln_shape_name(chosen).text, declared.rank);
     if (chosen)
         return kiln_add_input(c->b, name, KILN_FLOAT32, *chosen);
     if (!declared.rank)
