@@ -229,6 +229,10 @@ static kiln_status setup_ssd(kiln_setup *setup) {
     if (!node || node->op != KILN_OP_DETECTION_OUTPUT)
         return kiln_fail(KILN_UNSUPPORTED, "'%s' is not a plain DetectionOutput", head->output);
     kiln_detection_output_attrs *attrs = &node->attrs.detection_output;
+    if (setup->options.has_threshold && setup->options.threshold < attrs->score_threshold)
+        kiln_notice(&setup->observer,
+                    "'%s' has its own confidence_threshold of %g, and gives no boxes below that",
+                    head->output, attrs->score_threshold);
     if (!setup->nvinfer) /* whose classes may not all compete for keep_top_k */
         attrs->score_threshold = fmaxf(attrs->score_threshold, threshold);
     if (setup->options.has_nms)

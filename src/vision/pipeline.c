@@ -109,6 +109,7 @@ static kiln_status assemble(kiln_setup *setup, const kiln_model *model,
     KILN_TRY(kiln_recall_vision_options(model->source, &setup->options));
     KILN_TRY(check_options(&setup->options));
     KILN_TRY(kiln_model_resolve_options(model, given, &pipeline->arena, &build));
+    setup->observer = build.observer;
     KILN_TRY(open_device(pipeline, &build, pictures));
     KILN_TRY(import_graph(setup, model, build, pictures));
     KILN_TRY(kiln_setup_read_labels(setup));

@@ -226,6 +226,21 @@ static kiln_status describe(kiln_pipeline *pipeline, const recipe *how) {
     return pipeline->info.preprocessing ? NULL : kiln_no_memory();
 }
 
+/* A caller may leave the second and third at zero. */
+static bool is_one_value(const float values[3]) {
+    return values[1] == values[2] && (values[1] == values[0] || values[1] == 0);
+}
+
+static kiln_status check_gray(const recipe *how) {
+    if (how->channels != KILN_CHANNELS_GRAY)
+        return kiln_fail(KILN_BAD_ARGUMENT, "takes 1 channel, so its channels must be gray, not %s",
+                         kiln_channel_names[how->channels]);
+    if (!is_one_value(how->mean) || !is_one_value(how->scale))
+        return kiln_fail(KILN_BAD_ARGUMENT, "takes 1 channel, so its %s must be one value",
+                         is_one_value(how->mean) ? "scale" : "mean");
+    return NULL;
+}
+
 kiln_status kiln_setup_inputs(kiln_setup *setup) {
     kiln_sampler *sampler = &setup->pipeline->sampler;
     recipe how = {0};
@@ -233,9 +248,8 @@ kiln_status kiln_setup_inputs(kiln_setup *setup) {
     if (setup->nvinfer)
         follow_nvinfer(setup->nvinfer, sampler, &how);
     follow_options(&setup->options, sampler, &how);
-    if (sampler->attrs.channels == 1 && how.channels != KILN_CHANNELS_GRAY)
-        return kiln_fail(KILN_BAD_ARGUMENT, "takes 1 channel, so its channels must be gray, not %s",
-                         kiln_channel_names[how.channels]);
+    if (sampler->attrs.channels == 1)
+        KILN_TRY(check_gray(&how));
     KILN_TRY(find_mean_image(setup, &how.mean_image));
     set_mix(&how, &sampler->attrs);
     kiln_status status = describe(setup->pipeline, &how);

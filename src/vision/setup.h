@@ -11,7 +11,8 @@ typedef struct kiln_setup {
     const kiln_source *source;
     const kiln_nvinfer *nvinfer; /* or NULL */
     kiln_vision_options options; /* the caller's, then the engine file's */
-    kiln_builder builder;        /* of the imported graph */
+    kiln_observer observer;
+    kiln_builder builder; /* of the imported graph */
     bool is_channels_last;
 
     KILN_LIST(const char *) labels;

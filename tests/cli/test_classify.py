@@ -70,6 +70,16 @@ def test_darknet_letterbox_is_grey_and_centred(seen, tmp_path, device):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("setting", ["mean", "scale"])
+def test_one_channel_takes_one_value(kiln, tmp_path, setting):
+    model = mirror_model(tmp_path, HEIGHT, WIDTH, depth=1)
+    command = ["classify", *model, save(tmp_path / "a.png", noise(6, 8)), "--device", "cpu"]
+    kiln(*command, f"--{setting}", "2,2,2")
+    assert (
+        f"{setting} must be one value" in kiln(*command, f"--{setting}", "1,2,3", status=2).stderr
+    )
+
+
 def test_darknet_classifiers_crop_the_centre(seen, tmp_path):
     pixels = noise(6, 13)
     np.testing.assert_allclose(

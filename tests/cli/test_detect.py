@@ -235,6 +235,15 @@ def test_an_input_is_never_overwritten(kiln, tmp_path, picture, option):
     assert picture.read_bytes() == before
 
 
+@pytest.mark.parametrize(("threshold", "is_noted"), [(0.001, True), (0.5, False)])
+def test_a_threshold_below_the_ssd_layers_own_is_noted(
+    kiln, find_case, corpus, threshold, is_noted
+):
+    files = find_case("caffe-yufacedetectnet-v1-ssd").files
+    result = kiln("detect", *files, corpus / "images" / "faces.jpg", "--threshold", threshold, *CPU)
+    assert ("confidence_threshold of 0.01" in result.stderr) == is_noted
+
+
 def test_results_keep_their_order_on_many_threads(kiln, tmp_path):
     heights = [5 + 37 * i % 200 for i in range(60)]
     for i, height in enumerate(heights):
