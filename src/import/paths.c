@@ -34,6 +34,14 @@ const char *kiln_path_beside(kiln_arena *arena, const char *file, const char *pa
     return kiln_arena_printf(arena, "%.*s%s", folder_length, file, path);
 }
 
+const char *kiln_path_with_slashes(kiln_arena *arena, const char *path) {
+    char *copy = kiln_arena_strndup(arena, path, strlen(path));
+    for (char *c = copy; c && *c; c++)
+        if (*c == '\\')
+            *c = '/';
+    return copy;
+}
+
 bool kiln_is_folder(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);

@@ -14,6 +14,8 @@ bool kiln_has_extension(const char *path, const char *choices);
 const char *kiln_path_inside(kiln_arena *arena, const char *folder, const char *name);
 /* `path` as seen from the folder of `file`. An absolute one stays as it is. */
 const char *kiln_path_beside(kiln_arena *arena, const char *file, const char *path);
+/* With a slash for each backslash, for a path that was written on Windows. */
+const char *kiln_path_with_slashes(kiln_arena *arena, const char *path);
 
 bool kiln_is_folder(const char *path);
 bool kiln_path_exists(const char *path);

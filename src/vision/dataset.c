@@ -57,11 +57,16 @@ static kiln_status add(kiln_dataset *dataset, const char *path, kiln_truth truth
 
 kiln_status kiln_dataset_add_named(kiln_dataset *dataset, const char *folder, const char *name,
                                    kiln_truth truth) {
-    const char *paths[] = {kiln_path_inside(&dataset->arena, name[0] == '/' ? "" : folder, name),
-                           kiln_path_inside(&dataset->arena, folder, kiln_base_name(name))};
-    if (!paths[0] || !paths[1])
+    kiln_arena *arena = &dataset->arena;
+    const char *slashed = kiln_path_with_slashes(arena, name);
+    if (!slashed)
         return kiln_no_memory();
-    for (int i = 0; i < 2; i++)
+    const char *paths[] = {kiln_path_inside(arena, name[0] == '/' ? "" : folder, name),
+                           kiln_path_inside(arena, folder, slashed),
+                           kiln_path_inside(arena, folder, kiln_base_name(slashed))};
+    if (!paths[0] || !paths[1] || !paths[2])
+        return kiln_no_memory();
+    for (size_t i = 0; i < KILN_COUNT_OF(paths); i++)
         if (kiln_path_exists(paths[i]))
             return add(dataset, paths[i], truth);
     if (!dataset->absent++)

@@ -105,17 +105,29 @@ static kiln_status add_folder(kiln_arena *arena, const char *folder, const kiln_
     return NULL;
 }
 
-/* A relative path starts from the list's own folder, or else from the working one. */
+/* A relative path starts from the list's own folder, or else from the working one. One that is
+ * found nowhere stays as written. NULL when memory runs out. */
+static const char *find_listed(kiln_arena *arena, const char *list, const char *line) {
+    const char *spellings[] = {line,
+                               strchr(line, '\\') ? kiln_path_with_slashes(arena, line) : line};
+    for (size_t i = 0; i < KILN_COUNT_OF(spellings); i++) {
+        const char *beside = spellings[i] ? kiln_path_beside(arena, list, spellings[i]) : NULL;
+        if (!beside || kiln_path_exists(beside))
+            return beside;
+        if (kiln_path_exists(spellings[i]))
+            return spellings[i];
+    }
+    return line;
+}
+
 static kiln_status add_listed(kiln_arena *arena, const char *list, const kiln_observer *observer,
                               kiln_inputs *inputs) {
     kiln_lines lines;
     KILN_TRY(kiln_lines_open(arena, list, &lines));
     for (const char *line; (line = kiln_lines_next(&lines));) {
-        const char *path = kiln_path_beside(arena, list, line);
+        const char *path = find_listed(arena, list, line);
         if (!path)
             return kiln_no_memory();
-        if (!kiln_path_exists(path))
-            path = line;
         kiln_input_kind kind = kiln_input_kind_of(path);
         if (kind == KILN_INPUT_FOLDER)
             KILN_TRY(add_folder(arena, path, observer, inputs));

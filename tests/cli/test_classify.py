@@ -80,6 +80,16 @@ def test_one_channel_takes_one_value(kiln, tmp_path, setting):
     )
 
 
+def test_lists_written_on_windows_find_their_pictures(kiln, tmp_path):
+    model = mirror_model(tmp_path, HEIGHT, WIDTH)
+    save(tmp_path / "in" / "a.png", noise(6, 8))
+    (tmp_path / "list.txt").write_text("in\\a.png\r\n")
+    (tmp_path / "val.txt").write_text("in\\a.png 0\r\n")
+    report = kiln.json("classify", *model, tmp_path / "list.txt", "--device", "cpu")
+    assert [image["file"] for image in report["images"]] == [str(tmp_path / "in" / "a.png")]
+    assert kiln.json("eval", *model, "--images", tmp_path, "--device", "cpu")["images"] == 1
+
+
 def test_darknet_classifiers_crop_the_centre(seen, tmp_path):
     pixels = noise(6, 13)
     np.testing.assert_allclose(
