@@ -36,10 +36,10 @@ typedef struct kiln_gpu_launch {
     const kiln_gpu_kernel *kernel;
     kiln_gpu_function *function;
     int step;
+    bool joins_previous; /* it may run beside the launch before it, and that one's companions */
     /* An int, INT_MAX until a kernel that overflows FP16 lowers it to its step. */
     kiln_gpu_address overflow;
     const kiln_gpu_address *addresses; /* by argument */
-    bool joins_previous; /* it may run beside the launch before it, and that one's companions */
 } kiln_gpu_launch;
 
 /* Any thread may call these, but one queue and its sequences are used by one thread at a time. The

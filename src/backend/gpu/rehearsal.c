@@ -162,9 +162,9 @@ static kiln_status measure(rehearsal *r, double *out_ms) {
             (kiln_gpu_launch){&r->lowered->tasks.items[step].candidates.items[choice],
                               c->trials[choice].function,
                               step,
+                              r->lowered->plan->steps.items[step]->joins_previous,
                               {r->zeros},
-                              r->addresses[step][choice],
-                              r->lowered->plan->steps.items[step]->joins_previous};
+                              r->addresses[step][choice]};
     }
     kiln_gpu_sequence *sequence = NULL;
     kiln_status status = driver->create_sequence(r->queue, r->launches, r->count, &sequence);

@@ -113,8 +113,8 @@ static kiln_status record_launches(kiln_gpu_session *session) {
             }
         }
         session->launches[i] = (kiln_gpu_launch){
-            kernel,           step->function, i,
-            {session->ports}, addresses,      program->base.plan->steps.items[i]->joins_previous};
+            kernel,           step->function, i, program->base.plan->steps.items[i]->joins_previous,
+            {session->ports}, addresses};
         address_views(session, &session->launches[i]);
     }
     return count ? session->driver->create_sequence(session->queue, session->launches, count,

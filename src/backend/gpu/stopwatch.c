@@ -151,7 +151,8 @@ kiln_status kiln_gpu_stopwatch_time(kiln_gpu_stopwatch *watch, int step,
         needs[SCRATCH] ? device->driver->allocate(device, needs[SCRATCH], &scratch) : NULL;
     if (!status) {
         place_arguments(watch, step, kernel, scratch, ends, addresses);
-        const kiln_gpu_launch launch = {kernel, function, step, {watch->overflow}, addresses};
+        const kiln_gpu_launch launch = {kernel, function,          step,
+                                        false,  {watch->overflow}, addresses};
         status = time_launch(watch, &launch, budget_ms, out_us);
     }
     device->driver->release(device, scratch);

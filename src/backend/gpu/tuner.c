@@ -130,7 +130,9 @@ static kiln_status queue_trials(tuner *t, contest *c) {
 /* Ends with a runnable trial in every contest. */
 static kiln_status build_trials(tuner *t) {
     for (;;) {
-        t->queue.count = t->started = t->finished = 0;
+        t->queue.count = 0;
+        t->started = 0;
+        t->finished = 0;
         for (int i = 0; i < t->contests.count; i++) {
             if (!runnable_count(t->contests.items[i]))
                 KILN_TRY(queue_trials(t, t->contests.items[i]));

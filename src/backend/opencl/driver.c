@@ -303,7 +303,7 @@ static kiln_status time_runs(kiln_gpu_sequence *sequence, int count, double *out
     return collect_times(sequence, status, events, count, out_ms);
 }
 
-static kiln_status time_launches(kiln_gpu_sequence *sequence, double *out_ms) {
+static kiln_status time_every_launch(kiln_gpu_sequence *sequence, double *out_ms) {
     cl_event *events = calloc(sequence->count + 1, sizeof(cl_event));
     if (!events)
         return kiln_no_memory();
@@ -311,6 +311,53 @@ static kiln_status time_launches(kiln_gpu_sequence *sequence, double *out_ms) {
     for (int i = 0; !status && i < sequence->count; i++)
         status = enqueue(sequence, i, i + 1, &events[i + 1]);
     return collect_times(sequence, status, events, sequence->count, out_ms);
+}
+
+/* An event holds a GPU up for some microseconds, which is as long as a short launch. Such launches
+ * are timed over several runs, each with an event on only one launch in so many. */
+#define SHORT_LAUNCH_MS 0.06
+#define EVENT_SPACING 16
+
+/* Sets when launches `first`, `first` + EVENT_SPACING... end, from the start of their run. */
+static kiln_status time_spaced_ends(kiln_gpu_sequence *sequence, int first, double *out_ends_ms) {
+    int marks = (int)kiln_ceil_div(sequence->count - first, EVENT_SPACING), done = 0;
+    cl_event *events = calloc(marks + 1, sizeof(cl_event));
+    double *gaps_ms = calloc(marks, sizeof *gaps_ms), end_ms = 0;
+    if (!events || !gaps_ms) {
+        free(events);
+        free(gaps_ms);
+        return kiln_no_memory();
+    }
+    kiln_status status = enqueue(sequence, 0, sequence->count, &events[0]);
+    for (int i = 0; !status && i < marks; i++) {
+        int end = first + i * EVENT_SPACING + 1;
+        status = enqueue(sequence, done, end, &events[i + 1]);
+        done = end;
+    }
+    if (!status)
+        status = enqueue(sequence, done, sequence->count, NULL);
+    status = collect_times(sequence, status, events, marks, gaps_ms);
+    for (int i = 0; i < marks; i++)
+        out_ends_ms[first + i * EVENT_SPACING] = end_ms += gaps_ms[i];
+    free(gaps_ms);
+    return status;
+}
+
+static kiln_status time_launches(kiln_gpu_sequence *sequence, double *out_ms) {
+    KILN_TRY(time_every_launch(sequence, out_ms));
+    double total_ms = 0, previous_ms = 0;
+    for (int i = 0; i < sequence->count; i++)
+        total_ms += out_ms[i];
+    if (!sequence->count || total_ms > SHORT_LAUNCH_MS * sequence->count)
+        return NULL;
+    for (int first = 0; first < kiln_min(EVENT_SPACING, sequence->count); first++)
+        KILN_TRY(time_spaced_ends(sequence, first, out_ms));
+    /* The ends come from different runs, so one may seem to precede the one before. */
+    for (int i = 0; i < sequence->count; i++) {
+        out_ms[i] = out_ms[i] > previous_ms ? out_ms[i] - previous_ms : 0;
+        previous_ms += out_ms[i];
+    }
+    return NULL;
 }
 
 const kiln_gpu_driver kiln_opencl_driver = {
