@@ -74,6 +74,7 @@ static kiln_status allocate_buffers(kiln_host_session *session) {
     for (int i = 0; i < plan->buffers.count; i++)
         port_bytes += port_room(plan->buffers.items[i]);
     KILN_TRY(kiln_blob_create(arena_bytes + program->scratch_bytes, &session->arena));
+    kiln_blob_prefer_huge_pages(session->arena);
     KILN_TRY(kiln_blob_create(port_bytes, &session->ports));
     session->base.bytes = session->arena->size + port_bytes;
 

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Larger blobs get their own pages: those come zeroed, may be huge pages, and go back to the system
- * on release. AddressSanitizer watches the heap only. */
+/* Larger blobs get their own pages: those come zeroed, and go back to the system on release.
+ * AddressSanitizer watches the heap only. */
 #ifdef __SANITIZE_ADDRESS__
 #define HEAP_LIMIT ((size_t)1 << 30)
 #else
@@ -46,7 +46,6 @@ kiln_status kiln_blob_create(size_t size, kiln_blob **out_blob) {
     data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED)
         return kiln_fail(KILN_NO_MEMORY, "out of memory: %zu MB more are needed", size >> 20);
-    madvise(data, size, MADV_HUGEPAGE);
     return adopt(data, size, KILN_BLOB_PAGES, out_blob);
 }
 
@@ -82,6 +81,11 @@ kiln_status kiln_blob_slice(kiln_blob *parent, size_t offset, size_t size, kiln_
     KILN_TRY(kiln_blob_borrow((char *)parent->data + offset, size, out_blob));
     (*out_blob)->parent = kiln_blob_retain(parent->parent ? parent->parent : parent);
     return NULL;
+}
+
+void kiln_blob_prefer_huge_pages(const kiln_blob *blob) {
+    if (blob->storage == KILN_BLOB_PAGES)
+        madvise(blob->data, blob->size, MADV_HUGEPAGE);
 }
 
 void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size) {

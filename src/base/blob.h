@@ -32,6 +32,10 @@ kiln_status kiln_blob_slice(kiln_blob *parent, size_t offset, size_t size, kiln_
 /* Wraps memory that outlives the blob, such as an embedded file. */
 kiln_status kiln_blob_borrow(const void *data, size_t size, kiln_blob **out_blob);
 
+/* For a new blob that will be walked all over, again and again. Not for weights: they gain little,
+ * and in a virtual machine a fresh huge page can take longer to get than its small pages would. */
+void kiln_blob_prefer_huge_pages(const kiln_blob *blob);
+
 /* Says that a range will not be read again soon. If it is part of a file it stops counting as
  * resident memory, and stays readable. */
 void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size);
