@@ -157,6 +157,18 @@ static void mix_run(const kiln_sample_attrs *attrs, float rgb[3][RUN], int count
                      attrs->mix[c][2] * rgb[2][i] + attrs->offset[c];
 }
 
+/* A run's bytes in one row lie far from those in the next, which the processor does not foresee. */
+static void prefetch_run(const uint8_t *pixels, kiln_tap row, const column_run *run, int count) {
+    enum {
+        CACHE_LINE = 64
+    };
+    for (int32_t at = run->first[0]; row.first >= 0 && at <= run->second[count - 1];
+         at += CACHE_LINE) {
+        __builtin_prefetch(pixels + row.first + at);
+        __builtin_prefetch(pixels + row.second + at);
+    }
+}
+
 void kiln_sample_picture(const kiln_sample_attrs *attrs, const kiln_image *image,
                          const kiln_tap *taps, float *out_planes) {
     float padding[3][RUN], rgb[3][RUN];
@@ -167,6 +179,8 @@ void kiln_sample_picture(const kiln_sample_attrs *attrs, const kiln_image *image
         column_run run;
         prepare_run(taps + attrs->height + x, count, attrs->padding, &run);
         for (int y = 0; y < attrs->height; y++) {
+            if (y + 2 < attrs->height)
+                prefetch_run(image->pixels, taps[y + 2], &run, count);
             if (taps[y].first >= 0)
                 sample_run(image->pixels, taps[y], &run, rgb);
             mix_run(attrs, taps[y].first >= 0 ? rgb : padding, count,
