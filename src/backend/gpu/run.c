@@ -24,7 +24,7 @@ static kiln_status send_input(kiln_gpu_session *session, int index, const char *
     const kiln_port *port = &graph_of(session)->inputs.items[index];
     const kiln_gpu_place *place = kiln_gpu_place_of(session, port->tensor);
     bool is_staged = values != place->host;
-    size_t bytes = kiln_gpu_port_bytes(port);
+    size_t bytes = kiln_tensor_bytes(port->tensor);
     size_t piece = is_staged ? (size_t)kiln_max(PIECE_BYTES, bytes / 16) : bytes;
     for (size_t done = 0; done < bytes; done += piece) {
         size_t length = kiln_min(piece, bytes - done);
@@ -63,7 +63,7 @@ static void deliver_range(const kiln_gpu_session *session, size_t start, size_t 
         const kiln_port *port = &graph->outputs.items[i];
         size_t offset = kiln_gpu_place_of(session, port->tensor)->own.offset;
         size_t from = kiln_max(start, offset),
-               to = kiln_min(end, offset + kiln_gpu_port_bytes(port));
+               to = kiln_min(end, offset + kiln_tensor_bytes(port->tensor));
         if (from < to && session->owed_outputs[i] != session->staging + offset)
             memcpy((char *)session->owed_outputs[i] + (from - offset), session->staging + from,
                    to - from);
@@ -73,7 +73,7 @@ static void deliver_range(const kiln_gpu_session *session, size_t start, size_t 
 static void poison(const kiln_port *port, void *values) {
     if (port->tensor->dtype != KILN_FLOAT32)
         return;
-    for (size_t i = 0; i < kiln_gpu_port_bytes(port) / sizeof(float); i++)
+    for (size_t i = 0; i < kiln_tensor_bytes(port->tensor) / sizeof(float); i++)
         ((float *)values)[i] = NAN;
 }
 
@@ -134,9 +134,9 @@ static kiln_status finish_on_host(kiln_gpu_session *session, bool on_device) {
         if (overflowed)
             poison(port, place->host);
         if (on_device && session->program->lowered.is_on_host[port->tensor->id] &&
-            kiln_gpu_port_bytes(port))
+            kiln_tensor_bytes(port->tensor))
             KILN_TRY(session->driver->upload(session->queue, place->bound, place->host,
-                                             kiln_gpu_port_bytes(port)));
+                                             kiln_tensor_bytes(port->tensor)));
     }
     if (!on_device)
         deliver_range(session, 0, session->result_bytes);
@@ -165,7 +165,7 @@ static kiln_status run_sequence(const kiln_gpu_session *session) {
 static size_t unbound_bytes(const kiln_gpu_session *session, const kiln_port *ports, int index,
                             const size_t *bytes_or_null) {
     const kiln_gpu_place *place = kiln_gpu_place_of(session, ports[index].tensor);
-    size_t whole = kiln_gpu_port_bytes(&ports[index]);
+    size_t whole = kiln_tensor_bytes(ports[index].tensor);
     if (place->bound.memory != place->own.memory)
         return 0;
     return bytes_or_null ? (size_t)kiln_min(bytes_or_null[index], whole) : whole;
@@ -236,10 +236,10 @@ kiln_status kiln_gpu_write_input(kiln_session *base, int port, const void *value
     kiln_gpu_session *session = (kiln_gpu_session *)base;
     KILN_TRY(begin(session, NULL));
     const kiln_port *input = &graph_of(session)->inputs.items[port];
-    if (kiln_gpu_port_bytes(input))
+    if (kiln_tensor_bytes(input->tensor))
         KILN_TRY(session->driver->upload(session->queue,
                                          kiln_gpu_place_of(session, input->tensor)->own, values,
-                                         kiln_gpu_port_bytes(input)));
+                                         kiln_tensor_bytes(input->tensor)));
     return session->driver->finish(session->queue);
 }
 

@@ -173,7 +173,7 @@ static void bind_ports(kiln_gpu_session *session, const kiln_port *ports, int co
         kiln_gpu_place *place = kiln_gpu_place_of(session, ports[i].tensor);
         bool is_usable = pointers_or_null &&
                          (uintptr_t)pointers_or_null[i] % DEVICE_POINTER_ALIGNMENT == 0 &&
-                         (!bytes_or_null || bytes_or_null[i] >= kiln_gpu_port_bytes(&ports[i]));
+                         (!bytes_or_null || bytes_or_null[i] >= kiln_tensor_bytes(ports[i].tensor));
         place->bound =
             is_usable ? (kiln_gpu_address){(kiln_gpu_memory *)pointers_or_null[i]} : place->own;
     }

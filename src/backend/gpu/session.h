@@ -40,10 +40,6 @@ static inline kiln_gpu_place *kiln_gpu_place_of(const kiln_gpu_session *session,
     return &session->places[kiln_plan_view(session->base.program->plan, tensor)->buffer->id];
 }
 
-static inline size_t kiln_gpu_port_bytes(const kiln_port *port) {
-    return kiln_shape_elements(&port->tensor->shape) * kiln_dtype_size(port->tensor->dtype);
-}
-
 static inline bool kiln_gpu_has_host_steps(const kiln_gpu_session *session) {
     return session->base.program->plan->steps.count > session->program->lowered.tasks.count;
 }
