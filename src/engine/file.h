@@ -1,4 +1,4 @@
-/* Reading engine files, which docs/engine-files.md lays out. kiln_engine_save writes them. */
+/* Reading engine files, which docs/formats.md lays out. kiln_engine_save writes them. */
 #ifndef KILN_ENGINE_FILE_H
 #define KILN_ENGINE_FILE_H
 

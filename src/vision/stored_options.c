@@ -1,4 +1,4 @@
-/* The numbers are kept as a JSON object, which docs/pictures.md describes. */
+/* The numbers are kept as a JSON object, which docs/commands.md describes. */
 #include "vision/stored_options.h"
 
 #include "base/json.h"

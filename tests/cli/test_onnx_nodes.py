@@ -1,4 +1,4 @@
-"""ONNX's own node tests, for the operators that docs/onnx.md lists."""
+"""ONNX's own node tests, for the operators that docs/layers.md lists."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +23,7 @@ def operators_in_the_code():
 
 
 def test_the_manual_lists_every_operator():
-    table = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("##")[0]
+    table = (ROOT / "docs/layers.md").read_text().split("## Operators")[1].split("##")[0]
     assert set(re.findall(r"`([A-Z]\w+)`", table)) == operators_in_the_code()
 
 
