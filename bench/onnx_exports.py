@@ -12,6 +12,7 @@ It needs torch, torchvision, onnx, onnxscript and onnxruntime, and for --trained
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ import numpy as np
 import onnxruntime
 import torch
 
+from onnx_torch_compile import time_torch
 from torch_networks import NETWORKS, make_network
 
 TOLERANCE = {"fp32": 2e-4, "fp16": 2e-2}
@@ -55,25 +57,25 @@ def run_onnxruntime(model: Path, x: Any) -> Any:
     return session.run(None, {"x": x})[0]
 
 
-def race_torch(options: argparse.Namespace, name: str, model: Path) -> str:
-    from gpu_peers import STORAGES, graphed, median_us
+def export_path(options: argparse.Namespace, name: str, exporter: str) -> Path:
+    return Path(options.folder, f"{name}-{options.side}-{exporter}.onnx")
 
-    command = [options.kiln, "time", model, "--device", "cuda", "--no-ceilings", "--json", "-"]
-    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    ours = 1000 * report["latency_ms"]["median"]
-    (storage,) = STORAGES["fp16"]
-    network = make_network(name, options.side).to("cuda", storage.dtype)
-    x = storage.seeded(1, 3, options.side, options.side)
-    torch.backends.cudnn.benchmark = True
-    torch.compiler.reset()
-    compiled = torch.compile(network.to(memory_format=storage.memory_format), dynamic=False)
-    with torch.no_grad():
-        theirs = median_us(graphed(lambda: [compiled(x)]))
-    return f"  kiln {ours:.0f} us, torch.compile {theirs:.0f} us: {theirs / ours:.2f}x"
+
+def race_torch(options: argparse.Namespace) -> None:
+    ratios = {}
+    for name, theirs in time_torch(options.networks, options.side).items():
+        command = [options.kiln, "time", export_path(options, name, options.exporters[0])]
+        command += ["--device", "cuda", "--precision", "fp16", "--no-ceilings", "--json", "-"]
+        report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        ours = 1000 * report["latency_ms"]["median"]
+        ratios[name] = theirs / ours
+        print(f"{name:14}kiln {ours:.0f} us, torch.compile {theirs:.0f} us: {ratios[name]:.2f}x")
+    if convolutional := [ratio for name, ratio in ratios.items() if name != "vit"]:
+        print(f"geometric mean without ViT: {statistics.geometric_mean(convolutional):.2f}x")
 
 
 def check_export(options: argparse.Namespace, name: str, exporter: str) -> bool:
-    model = options.folder / f"{name}-{options.side}-{exporter}.onnx"
+    model = export_path(options, name, exporter)
     if not model.exists():
         export(make_network(name, options.side), options.side, exporter, model)
     x = np.random.default_rng(1).standard_normal((1, 3, options.side, options.side), np.float32)
@@ -87,8 +89,7 @@ def check_export(options: argparse.Namespace, name: str, exporter: str) -> bool:
     if actual.shape == expected.shape:
         error = np.abs(actual - expected).max() / np.abs(expected).max()
     agrees = bool(error <= TOLERANCE[options.precision])
-    race = race_torch(options, name, model) if options.against_torch else ""
-    print(f"{name:14}{exporter:13}{error:.1e}{'' if agrees else '  WRONG'}{race}", flush=True)
+    print(f"{name:14}{exporter:13}{error:.1e}{'' if agrees else '  WRONG'}", flush=True)
     return agrees
 
 
@@ -110,14 +111,18 @@ def check_trained(options: argparse.Namespace) -> list[bool]:
     return results
 
 
+def comma_list(text: str) -> list[str]:
+    return text.split(",")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--kiln", default=Path(__file__).resolve().parent.parent / "build" / "kiln")
-    parser.add_argument("--networks", default=",".join(NETWORKS))
-    parser.add_argument("--exporters", default=",".join(EXPORTERS))
+    parser.add_argument("--networks", type=comma_list, default=list(NETWORKS))
+    parser.add_argument("--exporters", type=comma_list, default=EXPORTERS)
     parser.add_argument("--side", type=int, default=224, help="a multiple of 32")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=TOLERANCE, default="fp32")
@@ -130,10 +135,12 @@ def main() -> int:
     else:
         results = [
             check_export(options, name, exporter)
-            for exporter in options.exporters.split(",")
-            for name in options.networks.split(",")
+            for exporter in options.exporters
+            for name in options.networks
         ]
     print(f"{sum(results)} of {len(results)} agree")
+    if options.against_torch:
+        race_torch(options)
     return 0 if all(results) else 1
 
 
