@@ -6,11 +6,16 @@
 
 #include <stdio.h>
 
-/* Write to `stream`, then commit or discard. Write errors are reported by the commit. */
+/* Write to `stream`, then commit or discard. Write errors are reported by the commit. Where the
+ * file system allows it, the file is in no folder until then, so that a process which is killed
+ * leaves nothing behind. */
 typedef struct kiln_output_file {
     FILE *stream;
     char *path;
-    char *temporary; /* NULL for a pipe or a device, which is written directly */
+    /* By this path a child process can fill the file. NULL for a pipe, a device or a standard
+     * stream, which is written directly. */
+    char *temporary;
+    bool is_unlinked; /* `temporary` is a link under /proc, and not an entry in the folder */
 } kiln_output_file;
 
 kiln_status kiln_output_file_open(const char *path, kiln_output_file *out_file);
