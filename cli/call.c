@@ -52,18 +52,14 @@ static bool show_progress(void *user, const char *task, int64_t done, int64_t to
 }
 
 void kiln_say(const char *format, ...) {
-    kiln_text raw = {0}, printable = {0};
+    kiln_text line = {0};
     va_list arguments;
     va_start(arguments, format);
-    kiln_text_vprintf(&raw, format, arguments);
+    kiln_text_vprintf_printable(&line, format, arguments);
     va_end(arguments);
-    if (!raw.failed)
-        kiln_text_append_printable(&printable, raw.data);
     kiln_clear_progress();
-    fprintf(stderr, "kiln: %s\n",
-            raw.failed || printable.failed ? "out of memory" : printable.data);
-    kiln_text_free(&raw);
-    kiln_text_free(&printable);
+    fprintf(stderr, "kiln: %s\n", line.failed ? "out of memory" : line.data);
+    kiln_text_free(&line);
 }
 
 static void show_notice(void *user, const char *message) {

@@ -133,10 +133,7 @@ static kiln_status time_points(const bench *b, kiln_sweep_point *points, int cou
         call->check_failed = true;
         point->failure = kiln_arena_printf(&call->arena, "%s", kiln_status_message(status));
         point->failure = point->failure ? point->failure : "out of memory";
-        if (first_failure)
-            kiln_status_free(status);
-        else
-            first_failure = status;
+        first_failure = kiln_first_failure(first_failure, status);
     }
     if (!any_timed)
         return first_failure;

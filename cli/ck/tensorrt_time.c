@@ -216,11 +216,7 @@ static kiln_status tensorrt_time(kiln_call *call) {
     else
         kiln_report_text(profile, (kiln_text_style){0}, &log);
     kiln_profile_free(profile);
-    kiln_status log_status = kiln_call_write(text_of(LOG_PATH), &log);
-    if (!status)
-        return log_status;
-    kiln_status_free(log_status);
-    return status;
+    return kiln_first_failure(status, kiln_call_write(text_of(LOG_PATH), &log));
 }
 
 const kiln_command kiln_ck_tensorrt_time = {

@@ -1,7 +1,5 @@
 #include "base/arena.h"
 
-#include "base/text.h"
-
 #include <limits.h>
 #include <stdalign.h>
 #include <stdlib.h>
@@ -51,6 +49,10 @@ void *kiln_arena_copy(kiln_arena *arena, const void *items, size_t count, size_t
     return copy;
 }
 
+char *kiln_arena_strdup(kiln_arena *arena, const char *text) {
+    return kiln_arena_strndup(arena, text, strlen(text));
+}
+
 char *kiln_arena_strndup(kiln_arena *arena, const char *text, size_t length) {
     char *copy = kiln_arena_alloc(arena, length + 1, 1);
     if (copy && length)
@@ -64,8 +66,12 @@ char *kiln_arena_printf(kiln_arena *arena, const char *format, ...) {
     va_start(arguments, format);
     kiln_text_vprintf(&text, format, arguments);
     va_end(arguments);
-    char *copy = text.failed ? NULL : kiln_arena_strndup(arena, text.data, text.length);
-    kiln_text_free(&text);
+    return kiln_arena_take_text(arena, &text);
+}
+
+char *kiln_arena_take_text(kiln_arena *arena, kiln_text *text) {
+    char *copy = text->failed ? NULL : kiln_arena_strndup(arena, text->data, text->length);
+    kiln_text_free(text);
     return copy;
 }
 

@@ -60,7 +60,8 @@ static kiln_status map_descriptor(int descriptor, kiln_blob **out_blob) {
         return kiln_blob_borrow("", 0, out_blob);
     void *data = mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (data == MAP_FAILED)
-        return kiln_fail(KILN_BAD_INPUT, "cannot read: %s", strerror(errno));
+        return kiln_fail(errno == ENOMEM ? KILN_NO_MEMORY : KILN_BAD_INPUT, "cannot read: %s",
+                         strerror(errno));
     return adopt(data, info.st_size, KILN_BLOB_FILE, out_blob);
 }
 

@@ -3,6 +3,7 @@
 #include "base/blob.h"
 #include "base/utf8.h"
 
+#include <errno.h>
 #include <math.h>
 #include <string.h>
 
@@ -57,7 +58,9 @@ void kiln_json_shapes(kiln_json *json, cJSON *parent, const char *key, const kil
 }
 
 void kiln_json_finish(kiln_json *json, kiln_text *out) {
+    locale_t previous = uselocale(kiln_c_locale());
     char *printed = json->failed ? NULL : cJSON_Print(json->root);
+    uselocale(previous);
     if (printed) {
         kiln_text_append(out, printed, strlen(printed));
         kiln_text_append(out, "\n", 1);
@@ -72,7 +75,13 @@ void kiln_json_finish(kiln_json *json, kiln_text *out) {
 kiln_status kiln_json_parse(const void *bytes, size_t size, cJSON **out_root) {
     const char *start = (const char *)bytes + kiln_bom_length(bytes, size);
     const char *end = (const char *)bytes + size, *stop = start;
+    locale_t previous = uselocale(kiln_c_locale());
+    errno = 0; /* cJSON fails alike on bad text and without memory */
     *out_root = cJSON_ParseWithLengthOpts(start, end - start, &stop, false);
+    bool lacks_memory = !*out_root && errno == ENOMEM;
+    uselocale(previous);
+    if (lacks_memory)
+        return kiln_no_memory();
     while (*out_root && stop < end && (unsigned char)*stop <= ' ')
         stop++;
     if (*out_root && stop == end)

@@ -55,6 +55,13 @@ kiln_status kiln_annotate(kiln_status status, const char *format, ...) {
     return make_error(code, &message);
 }
 
+kiln_status kiln_first_failure(kiln_status first, kiln_status second) {
+    if (!first)
+        return second;
+    kiln_status_free(second);
+    return first;
+}
+
 kiln_code kiln_status_code(kiln_status status) {
     return status ? status->code : KILN_OK;
 }

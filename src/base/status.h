@@ -29,6 +29,9 @@ KILN_FAILURE kiln_status kiln_no_memory(void);
 /* Takes `status` and returns it as "context: message". Success passes through. */
 kiln_status kiln_annotate(kiln_status status, const char *format, ...) KILN_PRINTF(2);
 
+/* Takes both, and returns the first that is a failure. */
+kiln_status kiln_first_failure(kiln_status first, kiln_status second);
+
 /* Clang 14's analyzer ignores returns_nonnull, and would follow a failure on as if
  * it were a success. */
 #if defined(__clang_analyzer__) && !defined(KILN_DEFINES_STATUS)

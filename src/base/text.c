@@ -1,12 +1,11 @@
 #include "base/text.h"
 
-#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* glibc hands back its built-in object for "C": this neither allocates nor fails. */
-static locale_t c_locale(void) {
+locale_t kiln_c_locale(void) {
     return newlocale(LC_ALL_MASK, "C", (locale_t)0);
 }
 
@@ -33,7 +32,7 @@ void kiln_text_append(kiln_text *text, const void *bytes, size_t length) {
 }
 
 void kiln_text_vprintf(kiln_text *text, const char *format, va_list arguments) {
-    locale_t previous = uselocale(c_locale());
+    locale_t previous = uselocale(kiln_c_locale());
     for (size_t needed = 0; reserve(text, needed);) {
         size_t room = text->capacity - text->length;
         va_list copy;
@@ -63,7 +62,7 @@ void kiln_text_free(kiln_text *text) {
 }
 
 double kiln_parse_double(const char *text, char **out_end) {
-    return strtod_l(text, out_end, c_locale());
+    return strtod_l(text, out_end, kiln_c_locale());
 }
 
 size_t kiln_bom_length(const void *bytes, size_t size) {

@@ -61,3 +61,12 @@ void kiln_text_append_utf8(kiln_text *text, const char *value) {
 void kiln_text_append_printable(kiln_text *text, const char *value) {
     append(text, value, true);
 }
+
+void kiln_text_vprintf_printable(kiln_text *text, const char *format, va_list arguments) {
+    kiln_text raw = {0};
+    kiln_text_vprintf(&raw, format, arguments);
+    text->failed |= raw.failed;
+    if (!raw.failed)
+        kiln_text_append_printable(text, raw.data);
+    kiln_text_free(&raw);
+}

@@ -17,4 +17,7 @@ void kiln_text_append_utf8(kiln_text *text, const char *value);
 /* The same, with control characters spelt out as \x1b, so that none acts on a terminal. */
 void kiln_text_append_printable(kiln_text *text, const char *value);
 
+/* kiln_text_vprintf, with the result made printable. */
+void kiln_text_vprintf_printable(kiln_text *text, const char *format, va_list arguments);
+
 #endif

@@ -1,5 +1,6 @@
 /* Building and destroying engines, and the FP32 fallback. */
 #include "base/clock.h"
+#include "base/sort.h"
 #include "engine/engine.h"
 #include "optimize/optimize.h"
 
@@ -9,12 +10,8 @@
 static bool copy_name(kiln_arena *arena, const char **name) {
     if (!*name)
         return true;
-    *name = kiln_arena_strndup(arena, *name, strlen(*name));
+    *name = kiln_arena_strdup(arena, *name);
     return *name != NULL;
-}
-
-static int compare_ints(const void *a, const void *b) {
-    return *(const int *)a - *(const int *)b;
 }
 
 /* Makes the options own all that they point to, with their batches ascending and distinct. */
@@ -27,18 +24,13 @@ static bool own_options(kiln_arena *arena, kiln_build_options *options) {
     if (!batches || !shapes || !outputs)
         return false;
 
-    qsort(batches, options->batch_count, sizeof *batches, compare_ints);
-    int distinct = 0;
-    for (int i = 0; i < options->batch_count; i++)
-        if (i == 0 || batches[i] != batches[i - 1])
-            batches[distinct++] = batches[i];
     bool copied = copy_name(arena, &options->device);
     for (int i = 0; i < options->shape_count; i++)
         copied &= copy_name(arena, &shapes[i].name);
     for (int i = 0; i < options->output_count; i++)
         copied &= copy_name(arena, &outputs[i]);
     options->batches = batches;
-    options->batch_count = distinct;
+    options->batch_count = kiln_sort_distinct(batches, options->batch_count);
     options->shapes = shapes;
     options->outputs = outputs;
     return copied;

@@ -201,10 +201,7 @@ static kiln_status drain(kiln_context *context, bool *out_overflowed) {
             *out_overflowed = true;
             status = kiln_engine_fall_back(engine, &engine->variants[i], step);
         }
-        if (first_failure)
-            kiln_status_free(status);
-        else
-            first_failure = status;
+        first_failure = kiln_first_failure(first_failure, status);
     }
     return first_failure;
 }

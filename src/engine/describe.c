@@ -1,5 +1,4 @@
 /* What an engine says about itself. */
-#include "base/text.h"
 #include "engine/engine.h"
 #include "graph/ops.h"
 
@@ -72,7 +71,5 @@ const char *kiln_step_name(kiln_arena *arena, const kiln_plan *plan, const kiln_
         only_copies &= step->nodes.items[i]->op == KILN_OP_COPY;
     if (only_copies)
         kiln_text_printf(&joined, KILN_COPY_SUFFIX);
-    const char *name = joined.failed ? NULL : kiln_arena_strndup(arena, joined.data, joined.length);
-    kiln_text_free(&joined);
-    return name;
+    return kiln_arena_take_text(arena, &joined);
 }

@@ -49,10 +49,7 @@ static kiln_status open_first_gpu(const kiln_backend *backend, int threads,
             return NULL;
         }
         kiln_device_close(device);
-        if (failure)
-            kiln_status_free(status);
-        else
-            failure = status;
+        failure = kiln_first_failure(failure, status);
     }
     return failure;
 }
@@ -65,10 +62,8 @@ static kiln_status open_best(int threads, const kiln_observer *observer, kiln_de
             status = backend->open(&(kiln_device_options){0, threads}, out_device);
         } else if (!backend->only_by_name && is_worth_asking(backend)) {
             kiln_status failure = open_first_gpu(backend, threads, out_device);
-            if (passed_over)
-                kiln_status_free(failure);
-            else
-                passed_over = kiln_annotate(failure, "%s", backend->name);
+            passed_over =
+                kiln_first_failure(passed_over, kiln_annotate(failure, "%s", backend->name));
         }
     }
     if (*out_device && passed_over)

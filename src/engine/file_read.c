@@ -60,7 +60,7 @@ static kiln_status read_whole(double value, double low, double high, int64_t *ou
 /* Leaves NULL if the entry has no name. */
 static kiln_status read_name(reader *r, const cJSON *entry, const char **out_name) {
     const char *name = kiln_json_get_string(entry, "name");
-    *out_name = name ? kiln_arena_strndup(&r->model->arena, name, strlen(name)) : NULL;
+    *out_name = name ? kiln_arena_strdup(&r->model->arena, name) : NULL;
     return name && !*out_name ? kiln_no_memory() : NULL;
 }
 

@@ -13,7 +13,7 @@
 static kiln_status read_model(kiln_model *model, const kiln_source_file *files, int count,
                               bool is_on_disk) {
     const char *name = files[0].name, *suffix = strrchr(name, '.');
-    model->name = kiln_arena_strndup(&model->arena, name, strlen(name));
+    model->name = kiln_arena_strdup(&model->arena, name);
     if (!model->name)
         return kiln_no_memory();
     if (files[0].bytes && kiln_is_engine_file(files[0].bytes)) {

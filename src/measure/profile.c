@@ -30,7 +30,7 @@ static void *keep(describer *d, void *allocation) {
 }
 
 static const char *copy_text(describer *d, const char *text) {
-    return keep(d, kiln_arena_strndup(d->arena, text, strlen(text)));
+    return keep(d, kiln_arena_strdup(d->arena, text));
 }
 
 static const kiln_shape *copy_shapes(describer *d, const kiln_tensor *const *tensors, int count) {

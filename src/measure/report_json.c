@@ -1,9 +1,9 @@
 /* The reports that are made of JSON: kiln's own, the HTML page, traces, and trtexec's format. */
 #include "base/embedded.h"
+#include "base/sort.h"
 #include "engine/device.h"
 #include "measure/ceilings.h"
 #include "measure/report.h"
-#include "measure/timing.h"
 
 #include <math.h>
 #include <string.h>

@@ -63,15 +63,9 @@ static void append_wrapped(kiln_text *out, const char *text, int indent, int han
 
 /* NULL without memory. */
 static const char *format_printable(kiln_arena *arena, const char *format, va_list arguments) {
-    kiln_text raw = {0}, printable = {0};
-    kiln_text_vprintf(&raw, format, arguments);
-    if (!raw.failed)
-        kiln_text_append_printable(&printable, raw.data);
-    bool failed = raw.failed || printable.failed;
-    const char *text = failed ? NULL : kiln_arena_strndup(arena, printable.data, printable.length);
-    kiln_text_free(&raw);
-    kiln_text_free(&printable);
-    return text;
+    kiln_text text = {0};
+    kiln_text_vprintf_printable(&text, format, arguments);
+    return kiln_arena_take_text(arena, &text);
 }
 
 void kiln_paragraph(kiln_text *out, int hanging, const char *format, ...) {

@@ -1,9 +1,9 @@
 #include "measure/timing.h"
 
 #include "base/clock.h"
+#include "base/sort.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -18,24 +18,12 @@ enum {
     MIN_QUEUED_RUNS = 32, /* on a GPU, whose queue takes a few runs to fill */
 };
 
-static int compare_doubles(const void *a, const void *b) {
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
-double kiln_quantile(const double *sorted, int count, double fraction) {
-    double position = fraction * (count - 1);
-    int below = (int)position, above = kiln_min(below + 1, count - 1);
-    return sorted[below] + (sorted[above] - sorted[below]) * (position - below);
-}
-
 kiln_latency kiln_summarize(double *samples, int count) {
-    qsort(samples, count, sizeof *samples, compare_doubles);
-    double sum = 0;
+    double median = kiln_median(samples, count), sum = 0;
     for (int i = 0; i < count; i++)
         sum += samples[i];
     return (kiln_latency){
-        .median = kiln_quantile(samples, count, 0.5),
+        .median = median,
         .min = samples[0],
         .p90 = kiln_quantile(samples, count, 0.9),
         .p99 = kiln_quantile(samples, count, 0.99),
@@ -165,7 +153,7 @@ kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request
             limit_step_runs(session, samples.queued_count * run_ms, arena, &samples.step_runs));
     samples.queued = KILN_NEW(arena, double, samples.queued_count);
     samples.host = KILN_NEW(arena, double, samples.host_count);
-    samples.steps = KILN_NEW(arena, double, samples.step_runs *step_count);
+    samples.steps = KILN_NEW(arena, double, (samples.step_runs * step_count));
     const void **buffers = KILN_NEW(arena, const void *, plan->graph->inputs.count);
     if (!buffers || !samples.queued || !samples.host || !samples.steps)
         return kiln_no_memory();

@@ -24,7 +24,4 @@ kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request
 /* Sorts the samples, of which there is at least one. The result borrows them. */
 kiln_latency kiln_summarize(double *samples, int count);
 
-/* Interpolates between ascending samples; `fraction` runs from 0 to 1. */
-double kiln_quantile(const double *sorted, int count, double fraction);
-
 #endif
