@@ -12,6 +12,9 @@ typedef struct kiln_operands {
     void *const *outputs;
     pthreadpool_t threads; /* may be NULL */
     void *scratch; /* `scratch_bytes`, aligned to 8; if NULL, the kernel allocates its own */
+    /* For a caller with threads of its own: unless `share_count` is 0, only this one of that many
+     * shares of the work is done. Not for an operator that `is_serial`. */
+    int share, share_count;
 } kiln_operands;
 
 typedef struct kiln_op_info {
@@ -19,6 +22,7 @@ typedef struct kiln_op_info {
     int required_inputs, input_slots; /* input_slots is 0 for any number */
     int output_count;
     bool takes_activation;
+    bool is_serial; /* `reference` does all its work on the calling thread */
     /* Checks attributes and inputs, and sets the outputs' shapes and types. */
     kiln_status (*infer)(kiln_node *node);
     /* A multiply-add counts as two. NULL for operators that only move data. */

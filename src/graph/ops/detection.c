@@ -234,5 +234,6 @@ const kiln_op_info kiln_detection_output_op = {
     .infer = detection_infer,
     .flops = detection_flops,
     .reference = detection_reference,
+    .is_serial = true,
     .scratch_bytes = detection_scratch_bytes,
 };

@@ -17,6 +17,13 @@ static void run_range(void *context, size_t first, size_t count) {
 
 kiln_status kiln_run_ranges(const kiln_node *node, const kiln_operands *operands, int64_t count,
                             kiln_range_kernel *kernel) {
+    if (operands->share_count) {
+        int64_t first = count * operands->share / operands->share_count;
+        int64_t end = count * (operands->share + 1) / operands->share_count;
+        if (first < end)
+            kernel(node, operands, first, end);
+        return NULL;
+    }
     job work = {node, operands, kernel};
     int64_t threads = (int64_t)pthreadpool_get_threads_count(operands->threads);
     int64_t length = threads > 1 ? kiln_ceil_div(count, threads * RANGES_PER_THREAD) : count;

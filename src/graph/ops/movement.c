@@ -21,6 +21,7 @@ const kiln_op_info kiln_copy_op = {
     .output_count = 1,
     .infer = copy_infer,
     .reference = copy_reference,
+    .is_serial = true,
 };
 
 static kiln_status reshape_infer(kiln_node *node) {
@@ -40,6 +41,7 @@ const kiln_op_info kiln_reshape_op = {
     .output_count = 1,
     .infer = reshape_infer,
     .reference = copy_reference,
+    .is_serial = true,
 };
 
 /* Fills output elements from a strided view of the input. */
@@ -172,6 +174,7 @@ const kiln_op_info kiln_concat_op = {
     .output_count = 1,
     .infer = concat_infer,
     .reference = concat_reference,
+    .is_serial = true,
 };
 
 static kiln_status pad_infer(kiln_node *node) {
