@@ -14,8 +14,10 @@ typedef enum kiln_op {
     KILN_OP_CONV,
     KILN_OP_DECONV, /* kiln_conv_slot; weights are [in][out / groups][h][w] */
     KILN_OP_LOCAL,  /* x, weights [out h][out w][out][in][h][w]: an unshared convolution */
-    KILN_OP_MATMUL, /* a [..., M, K], b [..., K, N], of equal rank; leading dimensions broadcast */
-    KILN_OP_POOL,   /* x */
+    /* a [..., M, K], b [..., K, N], of equal rank; leading dimensions broadcast. The sums are
+     * multiplied by kiln_matmul_scale. */
+    KILN_OP_MATMUL,
+    KILN_OP_POOL,             /* x */
     KILN_OP_POOL_INDEX,       /* x; int32 h * W + w of each window's first maximum */
     KILN_OP_UNPOOL,           /* x, int32 indices; scatters into zeros, the last writer winning */
     KILN_OP_RESIZE,           /* x of rank 4 */

@@ -44,6 +44,11 @@ int64_t kiln_node_flops(const kiln_node *node);
 double kiln_activate(kiln_activation activation, double x);
 const char *kiln_activation_name(kiln_activation_kind kind);
 
+/* The one activation that a MATMUL may have is a linear one with no offset. */
+static inline float kiln_matmul_scale(const kiln_node *node) {
+    return node->activation.kind == KILN_ACT_LINEAR ? node->activation.alpha : 1;
+}
+
 /* The input cells that a RESIZE node mixes into one output cell, along H (axis 0) or W (1). */
 typedef struct kiln_resize_taps {
     int count;

@@ -1,9 +1,8 @@
 #include "plan/steps.h"
 
+#include "base/sort.h"
 #include "graph/ops.h"
 #include "plan/placement.h"
-
-#include <stdlib.h>
 
 /* A step is taken to reach through at most this many view nodes in a row. Beyond that a tensor
  * counts as crossing the step's border, which only costs memory. */
@@ -81,20 +80,8 @@ static kiln_status add_layers(kiln_plan *plan, kiln_step *step, const kiln_node 
     return NULL;
 }
 
-static int compare_ints(const void *a, const void *b) {
-    return *(const int *)a - *(const int *)b;
-}
-
 static void sort_layers(kiln_step *step) {
-    int *layers = step->layers.items;
-    if (step->layers.count < 2)
-        return;
-    qsort(layers, step->layers.count, sizeof *layers, compare_ints);
-    int kept = 1;
-    for (int i = 1; i < step->layers.count; i++)
-        if (layers[i] != layers[kept - 1])
-            layers[kept++] = layers[i];
-    step->layers.count = kept;
+    step->layers.count = kiln_sort_distinct(step->layers.items, step->layers.count);
 }
 
 static kiln_status misplaced(const kiln_node *node, const char *how) {

@@ -33,8 +33,9 @@ static int64_t matmul_flops(const kiln_node *node) {
     return kiln_flops_each(node->outputs[0], 2 * a->dims[a->rank - 1]);
 }
 
-/* y [columns] = a [depth] times b [depth][columns]. */
-static void multiply_row(const float *a, const float *b, int64_t depth, int64_t columns, float *y) {
+/* y [columns] = scale times a [depth] times b [depth][columns]. */
+static void multiply_row(const float *a, const float *b, int64_t depth, int64_t columns,
+                         float scale, float *y) {
     for (int64_t first = 0; first < columns; first += TILE_COLUMNS) {
         int64_t count = kiln_min(TILE_COLUMNS, columns - first);
         double sums[TILE_COLUMNS] = {0};
@@ -42,7 +43,7 @@ static void multiply_row(const float *a, const float *b, int64_t depth, int64_t 
             for (int64_t n = 0; n < count; n++)
                 sums[n] += (double)a[k] * b[k * columns + first + n];
         for (int64_t n = 0; n < count; n++)
-            y[first + n] = (float)sums[n];
+            y[first + n] = (float)(sums[n] * scale);
     }
 }
 
@@ -60,7 +61,7 @@ static void matmul_range(const kiln_node *node, const kiln_operands *operands, i
     KILN_FOR_EACH (at, &rows, first, end)
         multiply_row(a + kiln_cursor_offset(&at, &a_strides),
                      b + kiln_cursor_offset(&at, &b_strides), depth, columns,
-                     y + at.position * columns);
+                     kiln_matmul_scale(node), y + at.position * columns);
 }
 
 static kiln_status matmul_reference(const kiln_node *node, const kiln_operands *operands) {
