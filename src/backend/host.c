@@ -1,5 +1,6 @@
 #include "backend/host.h"
 
+#include "backend/host_threads.h"
 #include "base/clock.h"
 #include "graph/ops.h"
 
@@ -23,17 +24,17 @@ kiln_status kiln_host_open(const kiln_backend *backend, const kiln_device_option
                          KILN_MAX_THREADS, options->threads);
     int available = kiln_available_threads();
     int threads = options->threads ? options->threads : available;
-    int pool_count = kiln_max(1, available / threads);
-    kiln_host_device *device = calloc(1, sizeof *device + pool_count * sizeof *device->pools);
+    int crew_count = kiln_max(1, available / threads);
+    kiln_host_device *device = calloc(1, sizeof *device + crew_count * sizeof(kiln_crew *));
     if (!device)
         return kiln_no_memory();
     device->base.backend = backend;
     snprintf(device->base.id, sizeof device->base.id, "%s", backend->name);
     device->threads = threads;
     device->is_crowded = threads > available;
-    device->pool_count = pool_count;
+    device->crew_count = crew_count;
     pthread_mutex_init(&device->lock, NULL);
-    kiln_status status = kiln_thread_pool_start(&device->pools[0], threads);
+    kiln_status status = kiln_crew_create(threads, device->is_crowded, &device->crews[0]);
     if (status)
         kiln_host_close(&device->base);
     else
@@ -45,19 +46,19 @@ void kiln_host_close(kiln_device *base) {
     kiln_host_device *device = (kiln_host_device *)base;
     if (!device)
         return;
-    for (int i = 0; i < device->pool_count; i++)
-        kiln_thread_pool_stop(&device->pools[i]);
+    for (int i = 0; i < device->crew_count; i++)
+        kiln_crew_destroy(device->crews[i]);
     pthread_mutex_destroy(&device->lock);
     free(device);
 }
 
-static kiln_status deal_pool(kiln_host_device *device, const kiln_thread_pool **out_pool) {
+static kiln_status deal_crew(kiln_host_device *device, kiln_crew **out_crew) {
     pthread_mutex_lock(&device->lock);
-    kiln_thread_pool *pool = &device->pools[device->next_pool];
-    device->next_pool = (device->next_pool + 1) % device->pool_count;
-    kiln_status status = kiln_thread_pool_start(pool, device->threads);
+    kiln_crew **crew = &device->crews[device->next_crew];
+    device->next_crew = (device->next_crew + 1) % device->crew_count;
+    kiln_status status = *crew ? NULL : kiln_crew_create(device->threads, device->is_crowded, crew);
+    *out_crew = *crew;
     pthread_mutex_unlock(&device->lock);
-    *out_pool = pool;
     return status;
 }
 
@@ -103,7 +104,7 @@ kiln_status kiln_host_create_session(const kiln_program *program, kiln_session *
     session->own_buffers = session->buffers + count;
     kiln_status status = allocate_buffers(session);
     if (!status)
-        status = deal_pool((kiln_host_device *)program->device, &session->pool);
+        status = deal_crew((kiln_host_device *)program->device, &session->crew);
     if (status)
         kiln_host_destroy_session(&session->base);
     else
@@ -120,13 +121,13 @@ void kiln_host_destroy_session(kiln_session *base) {
     free(session);
 }
 
-static kiln_status run_steps(kiln_session *session, int first, int end, double *out_ends) {
+static void run_steps(kiln_session *session, int first, int end, double *out_ends) {
     const kiln_host_program *program = (const kiln_host_program *)session->program;
-    return program->run((kiln_host_session *)session, first, end, out_ends);
+    program->run((kiln_host_session *)session, first, end, out_ends);
 }
 
-static kiln_status run_all(kiln_session *session, double *out_ends) {
-    return run_steps(session, 0, session->program->plan->steps.count, out_ends);
+static void run_all(kiln_session *session, double *out_ends) {
+    run_steps(session, 0, session->program->plan->steps.count, out_ends);
 }
 
 kiln_status kiln_host_submit(kiln_session *base, const kiln_bindings *bindings) {
@@ -142,9 +143,9 @@ kiln_status kiln_host_submit(kiln_session *base, const kiln_bindings *bindings) 
         else if (buffer->kind == KILN_BUFFER_OUTPUT)
             session->buffers[i] = bindings->outputs[buffer->port];
     }
-    kiln_status status = run_all(base, NULL);
+    run_all(base, NULL);
     memcpy(session->buffers, session->own_buffers, plan->buffers.count * sizeof(char *));
-    return status;
+    return NULL;
 }
 
 kiln_status kiln_host_wait(kiln_session *session, int *out_overflow_step) {
@@ -170,7 +171,7 @@ kiln_status kiln_host_write_input(kiln_session *session, int port, const void *v
 kiln_status kiln_host_time_runs(kiln_session *session, int count, double *out_ms) {
     double previous = kiln_now_ms();
     for (int i = 0; i < count; i++) {
-        KILN_TRY(run_all(session, NULL));
+        run_all(session, NULL);
         double now = kiln_now_ms();
         out_ms[i] = now - previous;
         previous = now;
@@ -180,7 +181,7 @@ kiln_status kiln_host_time_runs(kiln_session *session, int count, double *out_ms
 
 kiln_status kiln_host_time_steps(kiln_session *session, double *out_ms) {
     double previous = kiln_now_ms();
-    KILN_TRY(run_all(session, out_ms));
+    run_all(session, out_ms);
     for (int i = 0; i < session->program->plan->steps.count; i++) {
         double end = out_ms[i];
         out_ms[i] = end - previous;
@@ -190,7 +191,8 @@ kiln_status kiln_host_time_steps(kiln_session *session, double *out_ms) {
 }
 
 kiln_status kiln_host_run_step(kiln_session *session, int step) {
-    return run_steps(session, step, step + 1, NULL);
+    run_steps(session, step, step + 1, NULL);
+    return NULL;
 }
 
 kiln_status kiln_host_read_tensor(kiln_session *session, const kiln_tensor *tensor,
@@ -221,8 +223,12 @@ size_t kiln_host_reference_scratch(const kiln_node *node) {
     return address_bytes(node) + (info->scratch_bytes ? info->scratch_bytes(node) : 0);
 }
 
-kiln_status kiln_host_run_reference(const kiln_host_session *session, const kiln_node *node,
-                                    pthreadpool_t threads, void *scratch) {
+int kiln_host_reference_shares(const kiln_node *node, int wanted) {
+    return kiln_op_info_of(node->op)->is_serial ? 1 : wanted;
+}
+
+void kiln_host_run_reference(const kiln_host_session *session, const kiln_node *node, int share,
+                             int share_count, void *scratch) {
     const kiln_plan *plan = session->base.program->plan;
     const void **inputs = scratch;
     void *outputs[KILN_MAX_NODE_OUTPUTS];
@@ -232,6 +238,11 @@ kiln_status kiln_host_run_reference(const kiln_host_session *session, const kiln
     }
     for (int i = 0; i < node->output_count; i++)
         outputs[i] = kiln_host_address(session, kiln_plan_view(plan, node->outputs[i]));
-    kiln_operands operands = {inputs, outputs, threads, (char *)scratch + address_bytes(node)};
-    return kiln_op_info_of(node->op)->reference(node, &operands);
+    kiln_operands operands = {.inputs = inputs,
+                              .outputs = outputs,
+                              .scratch = (char *)scratch + address_bytes(node),
+                              .share = share,
+                              .share_count = share_count};
+    /* It can fail only to allocate, which the scratch spares it. */
+    kiln_status_free(kiln_op_info_of(node->op)->reference(node, &operands));
 }

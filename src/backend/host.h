@@ -4,21 +4,21 @@
 #define KILN_BACKEND_HOST_H
 
 #include "backend/backend.h"
-#include "backend/host_threads.h"
+#include "backend/crew.h"
 
 #include <pthread.h>
 
 extern const kiln_backend kiln_cpu_backend, kiln_reference_backend;
 
-/* Sessions are dealt out among as many pools as the machine has room for. So sessions of few
+/* Sessions are dealt out among as many crews as the machine has room for. So sessions of few
  * threads run side by side, and those that each want every core take turns. */
 typedef struct kiln_host_device {
     kiln_device base;
     int threads;
     bool is_crowded;      /* it has more threads than processors */
-    pthread_mutex_t lock; /* guards next_pool, and the starting of a pool */
-    int next_pool, pool_count;
-    kiln_thread_pool pools[]; /* the first starts with the device, and also serves compiling */
+    pthread_mutex_t lock; /* guards next_crew, and the starting of a crew */
+    int next_crew, crew_count;
+    kiln_crew *crews[]; /* the first starts with the device, and also serves compiling */
 } kiln_host_device;
 
 typedef struct kiln_host_session kiln_host_session;
@@ -27,17 +27,21 @@ typedef struct kiln_host_program {
     kiln_program base;
     size_t scratch_bytes; /* for each session */
     /* Runs steps first to end - 1. If `out_ends` is given, notes kiln_now_ms after each. */
-    kiln_status (*run)(kiln_host_session *session, int first, int end, double *out_ends);
+    void (*run)(kiln_host_session *session, int first, int end, double *out_ends);
 } kiln_host_program;
 
 struct kiln_host_session {
     kiln_session base;
-    const kiln_thread_pool *pool;
+    kiln_crew *crew;
     void *scratch; /* zeroed at first, aligned to 64 bytes */
     kiln_blob *arena, *ports;
     char **own_buffers; /* by buffer id: the arena, the session's own ports, and constants */
     char *buffers[];    /* the same, but with the caller's ports during a submitted run */
 };
+
+static inline const kiln_host_device *kiln_host_device_of(const kiln_host_program *program) {
+    return (const kiln_host_device *)program->base.device;
+}
 
 /* The address of a view's first element during a run. */
 static inline void *kiln_host_address(const kiln_host_session *session, const kiln_view *view) {
@@ -54,9 +58,12 @@ size_t kiln_host_constant_bytes(const kiln_graph *graph);
 /* The bytes of scratch that kiln_host_run_reference needs. */
 size_t kiln_host_reference_scratch(const kiln_node *node);
 
-/* Runs the operator's reference kernel. Every operand's view must be dense. */
-kiln_status kiln_host_run_reference(const kiln_host_session *session, const kiln_node *node,
-                                    pthreadpool_t threads, void *scratch);
+/* Into how many shares, at most `wanted`, a node's reference kernel can be cut. */
+int kiln_host_reference_shares(const kiln_node *node, int wanted);
+
+/* Runs one share of the operator's reference kernel. Every operand's view must be dense. */
+void kiln_host_run_reference(const kiln_host_session *session, const kiln_node *node, int share,
+                             int share_count, void *scratch);
 
 kiln_status kiln_host_count_devices(int *out_count);
 void kiln_host_close(kiln_device *base);

@@ -1,7 +1,7 @@
 kiln_require(cpuinfo cpuinfo.h libcpuinfo-dev)
 
 target_sources(kiln_core PRIVATE
-  backend.c chain.c conv.c deconv.c dense.c depthwise.c direct.c elementwise.c latch.c lines.c
+  backend.c chain.c conv.c deconv.c dense.c depthwise.c direct.c elementwise.c lines.c
   lower.c machine.c matmul.c pack.c spatial.c stage.c team.c winograd.c)
 
 # The kernels are compiled once for each instruction set; machine.c chooses among them at run time.

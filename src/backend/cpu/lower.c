@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+/* What a reference kernel spends on an element, or on an operation. */
+#define REFERENCE_CYCLES 5
+
 /* An operator's fast form: either a stage, or phases of its own. */
 typedef struct lowering {
     kiln_status (*make_stage)(kiln_cpu_program *program, const kiln_node *node,
@@ -64,18 +67,19 @@ kiln_layout kiln_cpu_demand(const void *user, const kiln_node *node, int slot) {
     return found->make_stage ? KILN_LAYOUT_PIXELS : KILN_LAYOUT_ANY;
 }
 
-/* Records a step for the phases added since `step.first_phase`. */
-static kiln_status add_step(kiln_cpu_program *program, kiln_cpu_step step,
-                            const kiln_node *const *nodes, const char *const *names, int count) {
+/* Records a step for the phases added since the last one. */
+static kiln_status add_step(kiln_cpu_program *program, const kiln_node *const *nodes,
+                            const char *const *names, int count) {
     kiln_step *planned;
     KILN_TRY(kiln_plan_add_step(program->host.base.plan, nodes, count, &planned));
     planned->precision = KILN_PRECISION_FP32;
     for (int i = 0; i < count; i++) {
         size_t used = strlen(planned->kernel);
-        snprintf(planned->kernel + used, sizeof planned->kernel - used, "%s%s%s", i ? " + " : "",
-                 names[i], step.reference ? " (reference)" : "");
+        snprintf(planned->kernel + used, sizeof planned->kernel - used, "%s%s", i ? " + " : "", names[i]);
     }
-    step.end_phase = program->phases.count;
+    int steps = program->steps.count;
+    kiln_cpu_step step = {steps ? program->steps.items[steps - 1].end_phase : 0,
+                          program->phases.count};
     return KILN_APPEND(kiln_cpu_arena(program), program->steps, step);
 }
 
@@ -86,10 +90,29 @@ static kiln_status add_stages(kiln_cpu_program *program, kiln_cpu_stage *const *
         nodes[i] = stages[i]->node;
         names[i] = stages[i]->name;
     }
-    kiln_cpu_step step = {.first_phase = program->phases.count};
     KILN_TRY(count == 1 ? kiln_cpu_add_stage(program, stages[0])
                         : kiln_cpu_add_chain(program, stages, count));
-    return add_step(program, step, nodes, names, count);
+    return add_step(program, nodes, names, count);
+}
+
+typedef struct reference_job {
+    const kiln_node *node;
+    int shares;
+} reference_job;
+
+static void run_reference(const void *context, const kiln_cpu_worker *worker, int task) {
+    const reference_job *job = context;
+    kiln_host_run_reference(worker->session, job->node, task, job->shares, worker->scratch);
+}
+
+static kiln_status add_reference(kiln_cpu_program *program, const kiln_node *node) {
+    double work = (double)kiln_node_flops(node) + kiln_shape_elements(&node->outputs[0]->shape) +
+                  kiln_shape_elements(&node->inputs[0]->shape);
+    int tasks = kiln_cpu_task_count(program, work * REFERENCE_CYCLES);
+    reference_job job = {node, kiln_host_reference_shares(node, tasks)};
+    kiln_cpu_phase phase = {run_reference, &job, job.shares,
+                            kiln_ceil_div(kiln_host_reference_scratch(node), sizeof(float))};
+    return kiln_cpu_add_phase(program, phase, sizeof job);
 }
 
 /* Stages, each the only reader of the one before, that wait to be cut into chains. */
@@ -135,12 +158,11 @@ static kiln_status lower_node(kiln_cpu_program *program, const kiln_node *node, 
         return KILN_APPEND(kiln_cpu_arena(program), *pending, stage);
     }
     KILN_TRY(flush(program, pending));
-    kiln_cpu_step step = {.reference = found ? NULL : node, .first_phase = program->phases.count};
-    if (found)
-        KILN_TRY(found->add_phases(program, node));
-    else
-        kiln_cpu_reserve_scratch(program, kiln_host_reference_scratch(node) / sizeof(float) + 1);
-    return add_step(program, step, &node, &kiln_op_info_of(node->op)->name, 1);
+    KILN_TRY(found ? found->add_phases(program, node) : add_reference(program, node));
+    char text[64];
+    snprintf(text, sizeof text, "%s%s", kiln_op_info_of(node->op)->name,
+             found ? "" : " (reference)");
+    return add_step(program, &node, &(const char *){text}, 1);
 }
 
 kiln_status kiln_cpu_lower(kiln_cpu_program *program) {

@@ -60,3 +60,16 @@ kiln_status kiln_cpu_detect(kiln_cpu_machine *out_machine) {
     };
     return choose_kernels(&out_machine->kernels);
 }
+
+uint64_t kiln_cpu_swap_float_mode(uint64_t mode) {
+#if defined(__x86_64__)
+    uint64_t before = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(mode);
+#elif defined(__aarch64__)
+    uint64_t before;
+    __asm__ volatile("mrs %0, fpcr\n\tmsr fpcr, %1" : "=&r"(before) : "r"(mode));
+#else
+    uint64_t before = mode;
+#endif
+    return before;
+}

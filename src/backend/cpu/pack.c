@@ -68,15 +68,17 @@ typedef struct packing {
     int first, slices, slice_depth;
 } packing;
 
-static void pack_slice(void *context, size_t task) {
+static void pack_slice(void *context, int64_t task) {
     const packing *p = context;
     kiln_cpu_panel panel = kiln_cpu_panel_at(p->conv, p->first + task / p->slices);
     int first = task % p->slices * p->slice_depth;
+    uint64_t callers_mode = kiln_cpu_swap_float_mode(KILN_CPU_FLOAT_MODE);
     p->conv->pack(p->conv, &panel, first, kiln_min(p->slice_depth, p->conv->depth - first));
+    kiln_cpu_swap_float_mode(callers_mode);
 }
 
 /* Goes a few megabytes at a time, and lets go of the file's pages behind it. */
-static void pack_conv(const kiln_cpu_conv *conv, pthreadpool_t pool) {
+static void pack_conv(const kiln_cpu_conv *conv, kiln_crew *crew) {
     const kiln_blob *source = conv->stage.node->inputs[KILN_CONV_WEIGHTS]->values;
     int panels = conv->stage.panels;
     int64_t panel_floats = conv->stage.weight_floats / panels;
@@ -88,9 +90,7 @@ static void pack_conv(const kiln_cpu_conv *conv, pthreadpool_t pool) {
     for (; p.first < panels; p.first += batch) {
         int count = kiln_min(batch, panels - p.first);
         bool is_last = p.first + count == panels;
-        pthreadpool_parallelize_1d(pool, pack_slice, &p, (size_t)count * p.slices,
-                                   PTHREADPOOL_FLAG_DISABLE_DENORMALS |
-                                       PTHREADPOOL_FLAG_YIELD_WORKERS);
+        kiln_crew_share(crew, pack_slice, &p, (int64_t)count * p.slices);
         kiln_blob_evict(source, 0,
                         is_last ? source->size : source->size / panels * (p.first + count));
     }
@@ -114,8 +114,7 @@ static int64_t packed_floats(const kiln_cpu_conv *conv) {
 
 kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observer) {
     const kiln_graph *graph = program->host.base.plan->graph;
-    const kiln_host_device *device = (const kiln_host_device *)program->host.base.device;
-    pthreadpool_t pool = kiln_thread_pool_handle(&device->pools[0]);
+    kiln_crew *crew = kiln_host_device_of(&program->host)->crews[0];
     int *packed_uses = KILN_NEW(kiln_cpu_arena(program), int, graph->tensors.count);
     if (!packed_uses)
         return kiln_no_memory();
@@ -127,7 +126,7 @@ kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observ
     for (int i = 0; i < program->convs.count; i++) {
         kiln_cpu_conv *conv = program->convs.items[i];
         conv->weights = (float *)program->weights->data + done;
-        pack_conv(conv, conv->stage.weight_floats > TASK_FLOATS ? pool : NULL);
+        pack_conv(conv, crew);
         drop_constants(conv->stage.node, packed_uses);
         done += packed_floats(conv);
         KILN_TRY(kiln_progress(observer, "packing weights", done, total));

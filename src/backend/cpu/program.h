@@ -24,7 +24,6 @@ typedef struct kiln_cpu_phase {
 
 /* Goes with the plan's step of the same index. */
 typedef struct kiln_cpu_step {
-    const kiln_node *reference; /* a node that runs on its reference kernel, in place of phases */
     int first_phase, end_phase;
 } kiln_cpu_step;
 
@@ -79,15 +78,13 @@ kiln_status kiln_cpu_lower(kiln_cpu_program *program);
 
 /* team.c */
 
-/* Gives each worker at least this much. */
-void kiln_cpu_reserve_scratch(kiln_cpu_program *program, int64_t floats);
 /* Appends a phase, with a copy of its job. */
 kiln_status kiln_cpu_add_phase(kiln_cpu_program *program, kiln_cpu_phase phase, size_t job_size);
 /* Into how many tasks to cut work that takes one core about this long. */
 int kiln_cpu_task_count(const kiln_cpu_program *program, double cycles);
 /* What a session needs, once all phases are added. */
 size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program);
-kiln_status kiln_cpu_run(kiln_host_session *session, int first, int end, double *out_ends);
+void kiln_cpu_run(kiln_host_session *session, int first, int end, double *out_ends);
 
 /* pack.c */
 

@@ -1,11 +1,14 @@
 /* The device that the others are judged by: each node of the graph as imported, on its operator's
  * plain kernel, into a dense buffer of its own. */
 #include "backend/host.h"
+#include "backend/latch.h"
 #include "base/clock.h"
 #include "graph/ops.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+#define SHARES_PER_THREAD 8
 
 static kiln_status open_device(const kiln_device_options *options, kiln_device **out_device) {
     KILN_TRY(kiln_host_open(&kiln_reference_backend, options, out_device));
@@ -14,16 +17,33 @@ static kiln_status open_device(const kiln_device_options *options, kiln_device *
     return NULL;
 }
 
-static kiln_status run(kiln_host_session *session, int first, int end, double *out_ends) {
-    const kiln_plan *plan = session->base.program->plan;
-    pthreadpool_t threads = kiln_thread_pool_handle(session->pool);
+typedef struct node_job {
+    const kiln_host_session *session;
+    const kiln_node *node;
+    int share_count;
+    atomic_int next_share;
+} node_job;
+
+/* Each member of the crew has an equal part of the scratch. */
+static void run_shares(void *context, int member) {
+    node_job *job = context;
+    const kiln_host_program *program = (const kiln_host_program *)job->session->base.program;
+    size_t bytes = program->scratch_bytes / kiln_host_device_of(program)->threads;
+    for (int share = job->next_share++; share < job->share_count; share = job->next_share++)
+        kiln_host_run_reference(job->session, job->node, share, job->share_count,
+                                (char *)job->session->scratch + member * bytes);
+}
+
+static void run(kiln_host_session *session, int first, int end, double *out_ends) {
+    const kiln_host_program *program = (const kiln_host_program *)session->base.program;
+    int shares = kiln_host_device_of(program)->threads * SHARES_PER_THREAD;
     for (int i = first; i < end; i++) {
-        const kiln_node *node = plan->steps.items[i]->nodes.items[0];
-        KILN_TRY(kiln_host_run_reference(session, node, threads, session->scratch));
+        const kiln_node *node = program->base.plan->steps.items[i]->nodes.items[0];
+        kiln_crew_run(session->crew, run_shares,
+                      &(node_job){session, node, kiln_host_reference_shares(node, shares)});
         if (out_ends)
             out_ends[i] = kiln_now_ms();
     }
-    return NULL;
 }
 
 static kiln_layout demand_dense(const void *user, const kiln_node *node, int slot) {
@@ -33,6 +53,7 @@ static kiln_layout demand_dense(const void *user, const kiln_node *node, int slo
 
 static kiln_status add_steps(kiln_host_program *program) {
     kiln_plan *plan = program->base.plan;
+    size_t scratch_bytes = 0;
     for (int i = 0; i < plan->graph->nodes.count; i++) {
         const kiln_node *node = plan->graph->nodes.items[i];
         if (kiln_plan_is_view(plan, node))
@@ -41,9 +62,10 @@ static kiln_status add_steps(kiln_host_program *program) {
         KILN_TRY(kiln_plan_add_step(plan, &node, 1, &step));
         snprintf(step->kernel, sizeof step->kernel, "%s", kiln_op_info_of(node->op)->name);
         step->precision = KILN_PRECISION_FP32;
-        program->scratch_bytes =
-            kiln_max(program->scratch_bytes, kiln_host_reference_scratch(node));
+        scratch_bytes = kiln_max(scratch_bytes, kiln_host_reference_scratch(node));
     }
+    program->scratch_bytes =
+ kiln_round_up(scratch_bytes, KILN_CACHE_LINE) * kiln_host_device_of(program)->threads;
     program->base.weight_bytes = kiln_host_constant_bytes(plan->graph);
     return kiln_plan_assign_memory(plan);
 }
