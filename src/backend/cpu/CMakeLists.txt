@@ -8,7 +8,7 @@ target_sources(kiln_core PRIVATE
 function(kiln_add_cpu_kernels isa)
   add_library(kiln_${isa}_kernels OBJECT
     kernels/copy.c kernels/depthwise.c kernels/elementwise.c kernels/gemm.c kernels/lines.c
-    kernels/sparse.c kernels/spatial.c kernels/table.c kernels/winograd.c)
+    kernels/sliding.c kernels/sparse.c kernels/spatial.c kernels/table.c kernels/winograd.c)
   target_include_directories(kiln_${isa}_kernels PRIVATE
                              $<TARGET_PROPERTY:kiln_core,INCLUDE_DIRECTORIES>)
   target_compile_definitions(kiln_${isa}_kernels PRIVATE _GNU_SOURCE KILN_ISA_$<UPPER_CASE:${isa}>)

@@ -1,7 +1,5 @@
 #include "backend/cpu/conv.h"
 
-#include <math.h>
-
 kiln_layout kiln_cpu_conv_layout(const kiln_node *node, int slot) {
     return slot == KILN_CONV_X && kiln_cpu_is_stem(node) ? KILN_LAYOUT_ANY : KILN_LAYOUT_PIXELS;
 }
@@ -46,6 +44,7 @@ kiln_cpu_target kiln_cpu_target_at(const kiln_cpu_conv *conv, const kiln_cpu_par
         .stride = part->out.pitch * step,
         .residual_stride = residual->pitch * step,
         .epilogue = &conv->epilogue,
+        .bias = conv->bias + panel->channel,
         .channel = panel->channel,
     };
 }
@@ -61,37 +60,28 @@ static const float *by_channel(kiln_arena *arena, int channels, const kiln_tenso
 
 static kiln_status resolve_activation(kiln_arena *arena, const kiln_cpu_stage *stage,
                                       kiln_activation activation, kiln_cpu_activation *out) {
-    switch (activation.kind) {
-    case KILN_ACT_RELU:
-        *out = (kiln_cpu_activation){.clamps = true, .high = INFINITY};
+    out->function = activation;
+    if (activation.kind != KILN_ACT_LEAKY && activation.kind != KILN_ACT_PRELU)
         return NULL;
-    case KILN_ACT_CLIP:
-        *out =
-            (kiln_cpu_activation){.clamps = true, .low = activation.alpha, .high = activation.beta};
-        return NULL;
-    case KILN_ACT_LEAKY:
-    case KILN_ACT_PRELU: {
-        const kiln_tensor *slopes =
-            activation.kind == KILN_ACT_PRELU ? stage->node->inputs[KILN_CONV_SLOPE] : NULL;
-        out->slopes = by_channel(arena, stage->out.channels, slopes, activation.alpha);
-        return out->slopes ? NULL : kiln_no_memory();
-    }
-    default:
-        out->curve = activation;
-        return NULL;
-    }
+    const kiln_tensor *slopes =
+        activation.kind == KILN_ACT_PRELU ? stage->node->inputs[KILN_CONV_SLOPE] : NULL;
+    out->function.kind = KILN_ACT_PRELU;
+    out->slopes = by_channel(arena, stage->out.channels, slopes, activation.alpha);
+    return out->slopes ? NULL : kiln_no_memory();
+}
+
+static bool is_curve(const kiln_cpu_activation *activation) {
+    kiln_activation_kind kind = activation->function.kind;
+    return kind != KILN_ACT_NONE && kind != KILN_ACT_RELU && kind != KILN_ACT_PRELU &&
+           kind != KILN_ACT_CLIP && kind != KILN_ACT_HARD_SWISH;
 }
 
 static kiln_status make_epilogue(kiln_arena *arena, const kiln_cpu_stage *stage,
                                  kiln_cpu_epilogue *out) {
     const kiln_node *node = stage->node;
-    out->bias = by_channel(arena, stage->out.channels, node->inputs[KILN_CONV_BIAS], 0);
-    if (!out->bias)
-        return kiln_no_memory();
     KILN_TRY(resolve_activation(arena, stage, node->attrs.conv.before_residual, &out->before));
     KILN_TRY(resolve_activation(arena, stage, node->activation, &out->after));
-    out->has_curve =
-        out->before.curve.kind != KILN_ACT_NONE || out->after.curve.kind != KILN_ACT_NONE;
+    out->has_curve = is_curve(&out->before) || is_curve(&out->after);
     return NULL;
 }
 
@@ -128,7 +118,8 @@ kiln_status kiln_cpu_make_conv(kiln_cpu_program *program, const kiln_node *node,
     conv->pack = kiln_cpu_pack_taps;
     conv->pack_depth = 1;
     conv->zeros = KILN_NEW(arena, float, stage->in.channels);
-    if (!conv->zeros)
+    conv->bias = by_channel(arena, stage->out.channels, node->inputs[KILN_CONV_BIAS], 0);
+    if (!conv->zeros || !conv->bias)
         return kiln_no_memory();
     KILN_TRY(make_epilogue(arena, stage, &conv->epilogue));
     KILN_TRY(choose_method(program, conv));

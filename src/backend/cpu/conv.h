@@ -17,6 +17,7 @@ typedef struct kiln_cpu_conv kiln_cpu_conv;
 
 struct kiln_cpu_conv {
     kiln_cpu_stage stage;
+    const float *bias;
     kiln_cpu_epilogue epilogue;
     int groups, depth, taps; /* depth is a group's input channels; depthwise counts as one group */
     int group_panels, group_vectors;

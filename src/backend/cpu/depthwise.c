@@ -2,6 +2,11 @@
  * which a vector holds several groups. The weights are one panel of all the channels. */
 #include "backend/cpu/conv.h"
 
+#include <limits.h>
+
+/* Rows that slide together, before their curve is applied. */
+#define SLIDING_ROWS 4
+
 static void compute_depthwise(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
     const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
     const kiln_window *w = &stage->window;
@@ -27,6 +32,74 @@ static void compute_depthwise(const kiln_cpu_stage *stage, const kiln_cpu_part *
         row.weights = panel.weights + rows.taps.first * row.weight_row_stride;
         row.target = kiln_cpu_target_at(conv, part, &panel, unit * stage->out.width, 1);
         stage->kernels->depthwise_row(&row);
+    }
+}
+
+static bool can_slide(const kiln_cpu_conv *conv) {
+    const kiln_window *w = &conv->stage.window;
+    int size = w->size[0], stride = w->stride[0];
+    bool is_dilated = w->dilation[0] > 1 || w->dilation[1] > 1;
+    bool is_common = stride == 1 ? size == 3 || size == 5 || size == 7
+                                 : stride == 2 && (size == 3 || size == 5) && !is_dilated;
+    return is_common && conv->depth == 1 && w->size[1] == size && w->stride[1] == stride &&
+           w->pad_before[0] >= 0 && w->pad_before[1] >= 0;
+}
+
+/* A dilated convolution is a plain one on each of several interleaved grids. This is the grid with
+ * output row `unit` and column `x`, from there on. */
+static void slide_grid(const kiln_cpu_conv *conv, const kiln_cpu_part *part, int64_t unit,
+                       int64_t end, int x) {
+    const kiln_cpu_stage *stage = &conv->stage;
+    const kiln_window *w = &stage->window;
+    const int *dilation = w->dilation;
+    kiln_cpu_panel panel = kiln_cpu_panel_at(conv, 0);
+    int out_rows = kiln_ceil_div(end - unit, dilation[0]);
+    int64_t top = unit % stage->out.height * w->stride[0] - w->pad_before[0];
+    int64_t left = x - w->pad_before[1];
+    kiln_cpu_taps down = kiln_cpu_taps_inside(top, (out_rows - 1) * w->stride[0] + w->size[0],
+                                              dilation[0], stage->in.height);
+    kiln_cpu_taps across = kiln_cpu_taps_inside(left, INT_MAX, dilation[1], stage->in.width);
+    int64_t row = unit / stage->out.height * stage->in.height + top + down.first * dilation[0];
+    int64_t pixel = row * stage->in.width + left + across.first * dilation[1];
+    kiln_cpu_sliding sliding = {
+        .in = down.count && across.count ? kiln_cpu_pixel(&part->in, pixel) : NULL,
+        .zeros = conv->zeros,
+        .row_stride = part->in.pitch * stage->in.width * dilation[0],
+        .pitch = part->in.pitch * dilation[1],
+        .out_row_stride = part->out.pitch * stage->out.width * dilation[0],
+        .rows_above = down.first,
+        .in_rows = across.count ? down.count : 0,
+        .in_width = across.count,
+        .out_rows = out_rows,
+        .out_width = kiln_ceil_div(stage->out.width - x, dilation[1]),
+        .channels = panel.columns,
+        .size = w->size[0],
+        .stride = w->stride[0],
+        .pad = across.first,
+        .weights = panel.weights,
+        .tap_stride = panel.width,
+        .target = kiln_cpu_target_at(conv, part, &panel, unit * stage->out.width + x, dilation[1]),
+    };
+    if (!conv->epilogue.has_curve)
+        sliding.activation = conv->epilogue.after;
+    stage->kernels->sliding(&sliding);
+}
+
+static void compute_sliding(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
+    const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
+    const int *dilation = stage->window.dilation;
+    int64_t width = stage->out.width, most = (int64_t)SLIDING_ROWS * dilation[0];
+    for (int64_t first = part->first, end; first < part->end; first = end) {
+        end = kiln_min(kiln_min(part->end, first + most), kiln_round_up(first + 1, stage->out.height));
+        for (int64_t unit = first; unit < kiln_min(end, first + dilation[0]); unit++) {
+            for (int x = 0; x < kiln_min(dilation[1], width); x++)
+                slide_grid(conv, part, unit, end, x);
+        }
+        if (conv->epilogue.has_curve) {
+            kiln_cpu_panel panel = kiln_cpu_panel_at(conv, 0);
+            kiln_cpu_target target = kiln_cpu_target_at(conv, part, &panel, first * width, 1);
+            stage->kernels->apply_epilogue(&target, 0, (end - first) * width, panel.columns);
+        }
     }
 }
 
@@ -83,7 +156,7 @@ static void compute_transposed(const kiln_cpu_stage *stage, const kiln_cpu_part 
 bool kiln_cpu_is_depthwise(const kiln_cpu_conv *conv) {
     const kiln_cpu_stage *stage = &conv->stage;
     const kiln_window *w = &stage->window;
-    if (conv->groups == 1 || stage->in.channels != stage->out.channels)
+    if ((conv->groups == 1 && conv->depth > 1) || stage->in.channels != stage->out.channels)
         return false;
     if (stage->node->op == KILN_OP_DECONV)
         return conv->depth == 1 && w->dilation[0] == 1 && w->dilation[1] == 1;
@@ -101,6 +174,10 @@ void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv
                   : conv->depth > 1 ? "small groups"
                                     : "depthwise";
     stage->compute = is_transposed ? compute_transposed : compute_depthwise;
+    if (!is_transposed && can_slide(conv)) {
+        stage->compute = compute_sliding;
+        conv->epilogue.has_curve |= stage->residual_view != NULL; /* it takes the second pass too */
+    }
     stage->must_lead = is_transposed;
     stage->cycles = (double)stage->batch * stage->out.height * stage->out.width *
                     conv->group_vectors * (conv->column_floats + 2);

@@ -105,6 +105,7 @@ static void multiply_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
     kiln_cpu_gemm gemm = {.rows = all->rows,
                           .columns = panel->columns,
                           .row_stride = all->row_stride,
+ .zeros = conv->zeros,
                           .target = kiln_cpu_target_at(conv, part, panel, part->first, 1)};
     bool wants_inputs = prefetches_inputs(conv, panel, all);
     for (int64_t done = 0, count; done < conv->column_floats; done += count) {
@@ -118,9 +119,11 @@ static void multiply_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
         gemm.b = panel->weights + done * panel->width;
         gemm.prefetch_count = wants_inputs ? gemm.rows * gemm.row_stride : count * panel->width;
         gemm.prefetch = (wants_inputs ? all->a : gemm.b) + gemm.prefetch_count;
+        if (conv->stage.weight_floats < X[0] && !(wants_inputs && X[1])) gemm.prefetch = NULL;
         gemm.accumulates = done > 0;
         gemm.target.epilogue = done + count < conv->column_floats ? NULL : &conv->epilogue;
         conv->stage.kernels->gemm(&gemm);
+        gemm.target.bias = NULL;
     }
 }
 
@@ -184,8 +187,10 @@ bool kiln_cpu_is_stem(const kiln_node *node) {
     for (int axis = 0; axis < 2; axis++)
         is_compact &= w->dilation[axis] == 1 && w->pad_before[axis] >= 0 &&
                       w->pad_before[axis] < w->size[axis] && w->pad_after[axis] < w->size[axis];
-    return node->op == KILN_OP_CONV && node->attrs.conv.groups == 1 && is_compact &&
-           node->inputs[KILN_CONV_X]->shape.dims[1] <= STEM_CHANNELS && w->size[1] > 1;
+    int64_t channels = node->inputs[KILN_CONV_X]->shape.dims[1];
+    bool is_depthwise = channels == 1 && node->outputs[0]->shape.dims[1] == 1;
+    return node->op == KILN_OP_CONV && node->attrs.conv.groups == 1 && is_compact && !is_depthwise &&
+           channels <= STEM_CHANNELS && w->size[1] > 1;
 }
 
 static int64_t staged_width(const kiln_cpu_stage *stage) {

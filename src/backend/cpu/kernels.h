@@ -10,18 +10,15 @@
 /* Arrays with a value per channel can be read this far past their end. */
 #define KILN_CPU_MAX_LANES 16
 
-/* An activation as kernels apply it: slopes then a clamp, in registers; or else a curve, in a
- * second pass over values that are still in the L1 cache. */
+/* ReLU, PReLU, clip and hard swish are applied in registers. Any other activation is a curve, and
+ * takes a second pass over values that are still in the cache. */
 typedef struct kiln_cpu_activation {
-    const float *slopes; /* for negative values, by channel; or NULL */
-    bool clamps;
-    float low, high;
-    kiln_activation curve;
+    kiln_activation function;
+    const float *slopes; /* PReLU's, by channel */
 } kiln_cpu_activation;
 
-/* y = after(before(sum + bias) + residual) */
+/* y = after(before(sum) + residual) */
 typedef struct kiln_cpu_epilogue {
-    const float *bias;
     kiln_cpu_activation before, after;
     bool has_curve;
 } kiln_cpu_epilogue;
@@ -32,6 +29,7 @@ typedef struct kiln_cpu_target {
     const float *residual; /* or NULL */
     int64_t stride, residual_stride;
     const kiln_cpu_epilogue *epilogue; /* NULL to store bare sums */
+    const float *bias; /* where the sums start, by column; or NULL */
     int channel;
 } kiln_cpu_target;
 
@@ -53,6 +51,7 @@ typedef struct kiln_cpu_gemm {
     int64_t row_stride, tap_stride;
     const float *const *table;
     int64_t table_offset;
+    const float *zeros; /* the table's entry for padding */
     const float *b; /* each row padded to whole vectors */
     /* A side job as large as `b`, whose loads hide behind the product's arithmetic; or NULL. Only
      * with one tap, no table and no epilogue. */
@@ -91,6 +90,20 @@ typedef struct kiln_cpu_depthwise_row {
     int64_t weight_row_stride, weight_tap_stride, weight_depth_stride;
     kiln_cpu_target target;
 } kiln_cpu_depthwise_row;
+
+/* Output rows of a depthwise convolution whose window is 3x3 or 5x5 at stride 1 or 2, or 7x7 at
+ * stride 1. The first one's window starts `rows_above` rows above `in`, and `pad` columns to its
+ * left; neither is negative. Of the target's epilogue it applies only `activation`. */
+typedef struct kiln_cpu_sliding {
+    const float *in, *zeros;
+    int64_t row_stride, pitch, out_row_stride;
+    int rows_above, in_rows, in_width, out_rows, out_width, channels;
+    int size, stride, pad;
+    const float *weights;
+    int64_t tap_stride;
+    kiln_cpu_target target;
+    kiln_cpu_activation activation; /* not a curve */
+} kiln_cpu_sliding;
 
 /* One output row of a pool. Output x reads columns x * stride - pad + tap * dilation of `rows`
  * input rows. A mean divides by `counted_rows` times the columns in [counted_first, counted_end).
@@ -200,6 +213,9 @@ typedef struct kiln_cpu_kernels {
     void (*sparse_gemm)(const kiln_cpu_gemm *gemm, const uint64_t *marks, float *sums);
     void (*sparse_row)(const kiln_cpu_sparse_row *row);
     void (*depthwise_row)(const kiln_cpu_depthwise_row *row);
+    void (*sliding)(const kiln_cpu_sliding *sliding);
+    /* The target's whole epilogue, over sums that it already holds. */
+    void (*apply_epilogue)(const kiln_cpu_target *target, int first_row, int rows, int columns);
     void (*blend)(const kiln_cpu_blend *blend, int64_t floats);
     const kiln_cpu_winograd_form *winograd_forms; /* ends with a side of 0 */
 

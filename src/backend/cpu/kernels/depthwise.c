@@ -1,34 +1,34 @@
-/* Depthwise convolution: a vector of channels for a run of neighbouring pixels at a time. */
+/* The depthwise convolutions that sliding.c does not take, and those with small groups: a vector of
+ * channels for a run of neighbouring pixels at a time. */
 #include "backend/cpu/kernels/epilogue.h"
 
 #define RUN 8
-#define MAX_SIZE 7
+#define GROUP_TAPS 3
 
-/* For a constant size and stride. Each input is loaded once, and meets every tap that needs it.
- * Bit j of `inside` is set if the run's input column j exists. */
-INLINE void slide_run(const kiln_cpu_depthwise_row *row, tile t, uint32_t inside, int size,
-                      int stride, bool has_groups) {
-    vec sums[RUN] = {0};
+/* For a constant stride. Each input is loaded once for each member of its group, and meets every
+ * tap that needs it. Bit j of `inside` is set if the run's input column j exists. */
+INLINE void group_run(const kiln_cpu_depthwise_row *row, tile t, uint32_t inside, int stride) {
+    vec sums[RUN];
+    start_tile(sums, t, &row->target);
     const int64_t pitch = row->pitch, tap_stride = row->weight_tap_stride;
-    const int depth = has_groups ? row->depth : 1;
+    const int depth = row->depth;
     for (int y = 0, k = 0; y < row->rows; k = k + 1 < depth ? k + 1 : 0, y += k == 0) {
         const float *weights =
             row->weights + y * row->weight_row_stride + k * row->weight_depth_stride;
         const ivec members = (vec_lane_numbers() & -depth) + k; /* each lane's group's k-th input */
-        vec taps[MAX_SIZE];
+        vec taps[GROUP_TAPS];
         UNROLL
-        for (int tap = 0; tap < size; tap++)
+        for (int tap = 0; tap < GROUP_TAPS; tap++)
             taps[tap] = vec_load(weights + tap * tap_stride + t.column);
         int64_t at = y * row->row_stride + (t.row * stride - row->pad) * pitch + t.column;
         UNROLL
-        for (int j = 0; j < (RUN - 1) * stride + size; j++, at += pitch) {
+        for (int j = 0; j < (RUN - 1) * stride + GROUP_TAPS; j++, at += pitch) {
             if (__builtin_expect(!(inside >> j & 1), 0))
                 continue;
-            vec input = vec_load_part(row->in + at, t.last_lanes);
-            input = has_groups ? vec_permute(input, members) : input;
+            vec input = vec_permute(vec_load_part(row->in + at, t.last_lanes), members);
             UNROLL
             for (int x = 0; x < RUN; x++) {
-                if (j >= x * stride && j < x * stride + size)
+                if (j >= x * stride && j < x * stride + GROUP_TAPS)
                     sums[x] = vec_fma(input, taps[j - x * stride], sums[x]);
             }
         }
@@ -42,16 +42,15 @@ INLINE uint32_t bit_range(int first, int end) {
     return first <= 0 ? below_end : first >= 31 ? 0 : below_end >> first << first;
 }
 
-INLINE void slide_row(const kiln_cpu_depthwise_row *row, int size, int stride, bool has_groups) {
+INLINE void group_row(const kiln_cpu_depthwise_row *row, int stride) {
     for (int x = 0; x < row->out_width; x += RUN) {
         int pixels = row->out_width - x < RUN ? row->out_width - x : RUN;
         int left = x * stride - row->pad, c = 0;
         uint32_t inside = bit_range(-left, row->in_width - left);
         for (; c + LANES <= row->channels; c += LANES)
-            slide_run(row, (tile){RUN, 1, pixels, LANES, x, c}, inside, size, stride, has_groups);
+            group_run(row, (tile){RUN, 1, pixels, LANES, x, c}, inside, stride);
         if (c < row->channels)
-            slide_run(row, (tile){RUN, 1, pixels, row->channels - c, x, c}, inside, size, stride,
-                      has_groups);
+            group_run(row, (tile){RUN, 1, pixels, row->channels - c, x, c}, inside, stride);
         finish_curves(&row->target, x, pixels, row->channels);
     }
 }
@@ -59,7 +58,8 @@ INLINE void slide_row(const kiln_cpu_depthwise_row *row, int size, int stride, b
 /* For any window. */
 static void gather_run(const kiln_cpu_depthwise_row *row, int first, int pixels, int channel) {
     tile t = {RUN, 1, pixels, lanes_of(row->channels - channel), first, channel};
-    vec sums[RUN] = {0};
+    vec sums[RUN];
+    start_tile(sums, t, &row->target);
     for (int y = 0; y < row->rows; y++) {
         const float *in = row->in + y * row->row_stride + channel;
         const float *weights = row->weights + y * row->weight_row_stride + channel;
@@ -87,21 +87,10 @@ static void gather_row(const kiln_cpu_depthwise_row *row) {
 }
 
 void KERNEL(depthwise_row)(const kiln_cpu_depthwise_row *row) {
-    int size = row->dilation == 1 ? row->size : 0;
-    if (row->depth > 1 && row->stride == 1)
-        slide_row(row, 3, 1, true);
-    else if (row->depth > 1)
-        slide_row(row, 3, 2, true);
-    else if (size == 3 && row->stride == 1)
-        slide_row(row, 3, 1, false);
-    else if (size == 3 && row->stride == 2)
-        slide_row(row, 3, 2, false);
-    else if (size == 5 && row->stride == 1)
-        slide_row(row, 5, 1, false);
-    else if (size == 5 && row->stride == 2)
-        slide_row(row, 5, 2, false);
-    else if (size == 7 && row->stride == 1)
-        slide_row(row, 7, 1, false);
-    else
+    if (row->depth <= 1)
         gather_row(row);
+    else if (row->stride == 1)
+        group_row(row, 1);
+    else
+        group_row(row, 2);
 }

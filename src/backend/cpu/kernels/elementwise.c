@@ -21,7 +21,7 @@ INLINE vec activate_vector(kiln_activation_kind kind, float alpha, float beta, v
     case KILN_ACT_ELU:
         return beta * vec_select(x >= 0, x, alpha * vec_expm1(x));
     case KILN_ACT_SWISH:
-        return x / (1 + vec_exp(-alpha * x));
+        return x / vec_one_plus_exp2(-alpha * LOG2_E * x);
     case KILN_ACT_MISH:
         return vec_mish(x);
     case KILN_ACT_HARD_MISH:
@@ -29,7 +29,7 @@ INLINE vec activate_vector(kiln_activation_kind kind, float alpha, float beta, v
     case KILN_ACT_HARD_SIGMOID:
         return vec_clamp(vec_fma(x, vec_splat(alpha), vec_splat(beta)), 0, 1);
     case KILN_ACT_HARD_SWISH:
-        return x * vec_clamp(vec_fma(x, vec_splat(1 / 6.0f), vec_splat(0.5f)), 0, 1);
+        return vec_hard_swish(x);
     case KILN_ACT_GELU:
         return vec_gelu(x);
     case KILN_ACT_GELU_TANH: /* (1 + tanh(u)) / 2 is sigmoid(2 u) */
@@ -64,6 +64,10 @@ INLINE vec activate_vector(kiln_activation_kind kind, float alpha, float beta, v
 }
 
 INLINE void activate_block(kiln_activation_kind kind, float alpha, float beta, kiln_cpu_block b) {
+    if (b.in_strides[0] == b.columns && b.out_stride == b.columns) {
+        b.columns *= b.rows; /* rows with no gaps fill whole vectors together */
+        b.rows = 1;
+    }
     for (int r = 0; r < b.rows; r++) {
         const float *in = b.in[0] + r * b.in_strides[0];
         float *out = b.out + r * b.out_stride;
@@ -166,14 +170,12 @@ INLINE void apply_in_place(const kiln_cpu_activation *activation, int channel, k
         b->in[1] = activation->slopes + channel;
         b->in_strides[1] = 0;
         KERNEL(combine)(KILN_CPU_PRELU, b);
+    } else if (activation->function.kind != KILN_ACT_NONE) {
+        KERNEL(activate)(&activation->function, b);
     }
-    if (activation->clamps)
-        KERNEL(activate)(&(kiln_activation){KILN_ACT_CLIP, activation->low, activation->high}, b);
-    if (activation->curve.kind != KILN_ACT_NONE)
-        KERNEL(activate)(&activation->curve, b);
 }
 
-void KERNEL(apply_curves)(const kiln_cpu_target *target, int first_row, int rows, int columns) {
+void KERNEL(apply_epilogue)(const kiln_cpu_target *target, int first_row, int rows, int columns) {
     float *data = target->data + first_row * target->stride;
     kiln_cpu_block block = {rows, columns, data, {data}, target->stride, {target->stride}};
     if (target->residual) {

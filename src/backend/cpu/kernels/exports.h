@@ -10,6 +10,8 @@ int64_t KERNEL(mark_nonzero)(const kiln_cpu_gemm *gemm, uint64_t *out_marks);
 void KERNEL(sparse_gemm)(const kiln_cpu_gemm *gemm, const uint64_t *marks, float *sums);
 void KERNEL(sparse_row)(const kiln_cpu_sparse_row *row);
 void KERNEL(depthwise_row)(const kiln_cpu_depthwise_row *row);
+void KERNEL(sliding)(const kiln_cpu_sliding *sliding);
+void KERNEL(apply_epilogue)(const kiln_cpu_target *target, int first_row, int rows, int columns);
 void KERNEL(blend)(const kiln_cpu_blend *blend, int64_t floats);
 extern const kiln_cpu_winograd_form KERNEL(winograd_forms)[];
 

@@ -5,6 +5,7 @@
 #include "backend/cpu/kernels/vector.h"
 
 #define LN2 0.69314718f
+#define LOG2_E 1.44269504f
 
 /* Coefficients run from the highest power down. */
 INLINE vec vec_polynomial(vec x, const float *coefficients, int count) {
@@ -15,30 +16,34 @@ INLINE vec vec_polynomial(vec x, const float *coefficients, int count) {
     return sum;
 }
 
-/* e^x = power * (1 + fraction). It is 0 below -88, and stops growing at 88. */
-typedef struct exp_parts {
-    vec power, fraction;
-} exp_parts;
+/* (2^x - 1) / x for x from -0.5 to 0.5: a minimax fit. */
+INLINE vec exp2_slope(vec x) {
+    static const float fit[] = {0.00132647423f, 0.00967151798f, 0.0555073376f, 0.24022242f,
+                                0.693146978f};
+    return vec_polynomial(x, fit, 5);
+}
 
-INLINE exp_parts split_exp(vec x) {
-    static const float series[] = {1 / 720.0f, 1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1};
-    /* Adding this leaves round(x / ln 2) + 127 in the lowest bits. */
-    const float rounder = 0x1.8p23f + 127;
-    x = vec_clamp(x, -88, 88);
-    vec biased = vec_fma(x, vec_splat(1 / LN2), vec_splat(rounder));
-    vec whole = biased - rounder;
-    vec rest = vec_fma(whole, vec_splat(-LN2), x);
-    return (exp_parts){(vec)((uvec)biased << 23), rest * vec_polynomial(rest, series, 6)};
+INLINE vec exp2_of_rest(vec rest) {
+    return vec_fma(rest, exp2_slope(rest), vec_splat(1));
+}
+
+INLINE vec vec_exp2(vec x) {
+    exponent_parts parts = vec_split_exponent(x);
+    return parts.power * exp2_of_rest(parts.rest);
+}
+
+INLINE vec vec_one_plus_exp2(vec x) {
+    exponent_parts parts = vec_split_exponent(x);
+    return vec_fma(parts.power, exp2_of_rest(parts.rest), vec_splat(1));
 }
 
 INLINE vec vec_exp(vec x) {
-    exp_parts parts = split_exp(x);
-    return vec_fma(parts.power, parts.fraction, parts.power);
+    return vec_exp2(x * LOG2_E);
 }
 
 INLINE vec vec_expm1(vec x) {
-    exp_parts parts = split_exp(x);
-    return vec_fma(parts.power, parts.fraction, parts.power - 1);
+    exponent_parts parts = vec_split_exponent(x * LOG2_E);
+    return vec_fma(parts.power, parts.rest * exp2_slope(parts.rest), parts.power - 1);
 }
 
 /* For x from -0.3 to 1, as 2 atanh(x / (x + 2)). */
@@ -59,7 +64,7 @@ INLINE vec vec_log(vec x) {
 }
 
 INLINE vec vec_sigmoid(vec x) {
-    return 1 / (1 + vec_exp(-x));
+    return 1 / vec_one_plus_exp2(x * -LOG2_E);
 }
 
 INLINE vec vec_tanh(vec x) {
@@ -89,9 +94,12 @@ INLINE vec vec_erf(vec x) {
     return vec_select(vec_abs(x) < 0.25f, near_zero, vec_select(x < 0, -size, size));
 }
 
+/* The normal distribution's tail is 2 to the power of a polynomial, to within 7e-7. */
 INLINE vec vec_gelu(vec x) {
-    vec tail = 0.5f * vec_erf_tail(vec_abs(x) * (float)M_SQRT1_2);
-    return x * vec_select(x < 0, tail, 1 - tail);
+    static const float fit[] = {-0.000502870765f, 0.0073006795f, -0.0523880645f,
+                                -0.459368185f,    -1.15107016f,  -1};
+    vec size = vec_min(vec_splat(14), vec_abs(x));
+    return vec_fma(-size, vec_exp2(vec_polynomial(size, fit, 6)), vec_max((vec){0}, x));
 }
 
 #endif

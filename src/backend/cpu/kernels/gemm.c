@@ -3,6 +3,8 @@
 
 #define MAX_ROWS 8 /* each takes a general register */
 #define LINE_BYTES 64
+/* So many strips are still in the L1 cache when their curve is applied. */
+#define STRIPS_PER_CURVE 8
 
 /* What a product does along the way, spread over its strips. */
 typedef struct side_jobs {
@@ -67,32 +69,34 @@ INLINE void multiply_once(vec *sums, tile t, const float *const *a, int64_t k, c
 }
 
 INLINE void prefetch_tile(tile t, const float *data, int64_t stride) {
+    data += t.row * stride;
     UNROLL
-    for (int r = 0; r < t.rows; r++) {
+    for (int r = 0; r < t.rows; r++, data += stride) {
         UNROLL
         for (int c = 0; c < t.vectors * LANES; c += LINE_BYTES / sizeof(float))
-            __builtin_prefetch(data + (t.row + r) * stride + c);
+            __builtin_prefetch(data + c);
     }
 }
 
-INLINE tile start_tile(const kiln_cpu_gemm *g, vec *sums, int row, int rows, int vectors) {
-    tile t = {rows, vectors, rows, g->columns - (vectors - 1) * LANES, row, 0};
-    UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        sums[i] = (vec){0};
+INLINE tile strip_at(const kiln_cpu_gemm *g, int row, int rows, int vectors) {
+    return (tile){rows, vectors, rows, g->columns - (vectors - 1) * LANES, row, 0};
+}
+
+INLINE void start_strip(const kiln_cpu_gemm *g, vec *sums, tile t) {
+    start_tile(sums, t, &g->target);
     if (g->accumulates)
         add_tile(sums, t, g->target.data, g->target.stride);
     else
         prefetch_tile(t, g->target.data, g->target.stride);
     if (g->target.residual)
         prefetch_tile(t, g->target.residual, g->target.residual_stride);
-    return t;
 }
 
 INLINE void multiply_and_blend(const kiln_cpu_gemm *g, int row, side_jobs *jobs, int rows,
                                int vectors) {
     vec sums[ACCUMULATORS];
-    tile t = start_tile(g, sums, row, rows, vectors);
+    tile t = strip_at(g, row, rows, vectors);
+    start_strip(g, sums, t);
     const kiln_cpu_blend blend = *g->blend;
     side_jobs now = *jobs;
     const float *a[MAX_ROWS], *b = g->b;
@@ -109,19 +113,33 @@ INLINE void multiply_and_blend(const kiln_cpu_gemm *g, int row, side_jobs *jobs,
     store_tile(sums, t, &(kiln_cpu_target){.data = g->target.data, .stride = g->target.stride});
 }
 
+INLINE bool is_all_padding(const kiln_cpu_gemm *g, const float *const *entries, int rows) {
+    for (int r = 0; r < rows; r++) {
+        if (entries[r] != g->zeros)
+            return false;
+    }
+    return true;
+}
+
 INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, side_jobs *jobs, int rows,
                            int vectors) {
     vec sums[ACCUMULATORS];
-    tile t = start_tile(g, sums, row, rows, vectors);
+    tile t = strip_at(g, row, rows, vectors);
+    start_strip(g, sums, t);
     const float *b = g->b;
     const int64_t depth = g->depth, width = vectors * LANES;
     side_jobs now = *jobs;
     for (int tap = 0; tap < g->taps; tap++) {
         const float *a[MAX_ROWS];
         if (g->table) {
+            const float *const *entries = g->table + tap * g->rows + row;
+            if (is_all_padding(g, entries, rows)) {
+                b += depth * width;
+                continue;
+            }
             UNROLL
             for (int r = 0; r < rows; r++)
-                a[r] = g->table[tap * g->rows + row + r] + g->table_offset;
+                a[r] = entries[r] + g->table_offset;
         } else {
             UNROLL
             for (int r = 0; r < rows; r++)
@@ -136,11 +154,32 @@ INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, side_jobs *jobs, int
     store_tile(sums, t, &g->target);
 }
 
-/* A function for each tile shape that fits the registers. */
+/* With few weights a strip is short, and fetching ahead would cost more than it saves. */
+INLINE void multiply_light_strips(const kiln_cpu_gemm *g, int row, int count, int rows,
+                                  int vectors) {
+    const int64_t depth = g->depth, row_stride = g->row_stride;
+    for (; count > 0; count--, row += rows) {
+        vec sums[ACCUMULATORS];
+        tile t = strip_at(g, row, rows, vectors);
+        start_tile(sums, t, &g->target);
+        const float *b = g->b, *first = g->a + row * row_stride;
+        for (int tap = 0; tap < g->taps; tap++, first += g->tap_stride) {
+            const float *a[MAX_ROWS];
+            UNROLL
+            for (int r = 0; r < rows; r++)
+                a[r] = r ? a[r - 1] + row_stride : first;
+            for (int64_t k = 0; k < depth; k++, b += vectors * LANES)
+                multiply_once(sums, t, a, k, b);
+        }
+        store_tile(sums, t, &g->target);
+    }
+}
+
+/* Functions for each tile shape that fits the registers. */
 #define FITS(rows, vectors) ((vectors) <= PANEL_VECTORS && (rows) * (vectors) <= ACCUMULATORS)
 #define EACH_ROWS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define EACH_SHAPE(X) EACH_ROWS(X, 1) EACH_ROWS(X, 2) EACH_ROWS(X, 3) EACH_ROWS(X, 4)
-#define DEFINE_STRIP(rows, vectors)                                                          \
+#define DEFINE_SHAPE(rows, vectors)                                                          \
     static void strip_##rows##x##vectors(const kiln_cpu_gemm *g, int row, side_jobs *jobs) { \
         if (!FITS(rows, vectors))                                                            \
             return;                                                                          \
@@ -148,38 +187,53 @@ INLINE void multiply_strip(const kiln_cpu_gemm *g, int row, side_jobs *jobs, int
             multiply_and_blend(g, row, jobs, rows, vectors);                                 \
         else                                                                                 \
             multiply_strip(g, row, jobs, rows, vectors);                                     \
+    } \
+    static void light_strips_##rows##x##vectors(const kiln_cpu_gemm *g, int row, int count) { \
+        if (FITS(rows, vectors)) \
+            multiply_light_strips(g, row, count, rows, vectors); \
     }
-#define LIST_STRIP(rows, vectors) strip_##rows##x##vectors,
+#define LIST_SHAPE(rows, vectors) {strip_##rows##x##vectors, light_strips_##rows##x##vectors},
 
-EACH_SHAPE(DEFINE_STRIP)
-static void (*const strips[])(const kiln_cpu_gemm *, int, side_jobs *) = {EACH_SHAPE(LIST_STRIP)};
+EACH_SHAPE(DEFINE_SHAPE)
+
+static const struct shape {
+    void (*strip)(const kiln_cpu_gemm *g, int row, side_jobs *jobs);
+    void (*light_strips)(const kiln_cpu_gemm *g, int row, int count);
+} shapes[] = {EACH_SHAPE(LIST_SHAPE)};
+
+static side_jobs plan_side_jobs(const kiln_cpu_gemm *gemm, int strips, int vectors) {
+    int64_t turns = (int64_t)strips * gemm->taps * gemm->depth;
+    int64_t prefetches = turns * prefetches_per_turn(vectors) + 1;
+    int64_t step = (gemm->prefetch_count * (int64_t)sizeof(float) + prefetches - 1) / prefetches;
+    /* The strips lack the registers to blend more than three terms. */
+    bool blends = gemm->blend && gemm->blend->count == 3;
+    return (side_jobs){.address = (uintptr_t)(gemm->prefetch ? gemm->prefetch : gemm->b),
+                       .step = step < LINE_BYTES ? step : LINE_BYTES,
+                       .blend_end = blends ? (int64_t)gemm->depth * vectors * LANES : 0};
+}
 
 void KERNEL(gemm)(const kiln_cpu_gemm *gemm) {
     int vectors = (gemm->columns + LANES - 1) / LANES;
     int most_rows = ACCUMULATORS / vectors < MAX_ROWS ? ACCUMULATORS / vectors : MAX_ROWS;
     int count = (gemm->rows + most_rows - 1) / most_rows;
 
-    int64_t turns = (int64_t)count * gemm->taps * gemm->depth;
-    int64_t prefetches = turns * prefetches_per_turn(vectors) + 1;
-    int64_t step = (gemm->prefetch_count * (int64_t)sizeof(float) + prefetches - 1) / prefetches;
-    side_jobs jobs = {(uintptr_t)(gemm->prefetch ? gemm->prefetch : gemm->b),
-                      step < LINE_BYTES ? step : LINE_BYTES};
-    /* The strips lack the registers to blend more than three terms. */
-    int64_t panel_floats = (int64_t)gemm->depth * vectors * LANES;
-    jobs.blend_end = gemm->blend && gemm->blend->count == 3 ? panel_floats : 0;
+    bool is_light = !gemm->prefetch && !gemm->table && !gemm->accumulates;
+    side_jobs jobs = is_light ? (side_jobs){0} : plan_side_jobs(gemm, count, vectors);
 
     /* Strips of nearly equal height: a short last one would leave the multipliers idle. */
     int height = gemm->rows / count, taller = gemm->rows % count;
-    int finished = 0;
-    for (int i = 0, row = 0; i < count; i++) {
-        int rows = height + (i < taller);
-        strips[(vectors - 1) * MAX_ROWS + rows - 1](gemm, row, &jobs);
-        /* A strip behind, since loads would wait for this one's stores to reach the cache. */
-        finish_curves(&gemm->target, finished, row - finished, gemm->columns);
-        finished = row;
-        row += rows;
+    for (int done = 0, row = 0; done < count;) {
+        int rows = height + (done < taller), alike = (done < taller ? taller : count) - done;
+        int strips = alike < STRIPS_PER_CURVE ? alike : STRIPS_PER_CURVE;
+        const struct shape *shape = &shapes[(vectors - 1) * MAX_ROWS + rows - 1];
+        if (is_light)
+            shape->light_strips(gemm, row, strips);
+        for (int i = 0; i < strips && !is_light; i++)
+            shape->strip(gemm, row + i * rows, &jobs);
+        finish_curves(&gemm->target, row, strips * rows, gemm->columns);
+        done += strips;
+        row += strips * rows;
     }
-    finish_curves(&gemm->target, finished, gemm->rows - finished, gemm->columns);
     if (gemm->blend)
-        blend_range(*gemm->blend, jobs.blended, panel_floats);
+        blend_range(*gemm->blend, jobs.blended, (int64_t)gemm->depth * vectors * LANES);
 }

@@ -47,7 +47,7 @@ void KERNEL(sparse_gemm)(const kiln_cpu_gemm *gemm, const uint64_t *marks, float
             vec totals[VECTORS];
             UNROLL
             for (int v = 0; v < VECTORS; v++)
-                totals[v] = k ? vec_load(partial + v * LANES) : (vec){0};
+                totals[v] = k ? vec_load(partial + v * LANES) : load_bias(&gemm->target, v * LANES);
             for (int line = 0; line < lines_per_row; line++, next += LINE_FLOATS) {
                 UNROLL
                 for (int p = 0; p < VECTORS / PANEL_VECTORS; p++)
@@ -100,7 +100,7 @@ INLINE void add_weight_rows(const kiln_cpu_sparse_row *row, int64_t width, int f
 
 void KERNEL(sparse_row)(const kiln_cpu_sparse_row *row) {
     int64_t width = (row->columns + LANES - 1) / LANES * LANES;
-    memset(row->sums, 0, width * sizeof(float));
+    memcpy(row->sums, row->target.bias, width * sizeof(float));
     int first = 0;
     for (; first + STREAMS <= row->count; first += STREAMS)
         add_weight_rows(row, width, first, STREAMS);

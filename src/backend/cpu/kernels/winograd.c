@@ -151,6 +151,9 @@ INLINE void transform_output(const float *in, int64_t stride, const kiln_cpu_squ
             for (int x = 0; x < side; x++)
                 line[x] = half_way[x][y];
             output_line(line, sums, side, count);
+            UNROLL
+            for (int x = 0; x < count; x++)
+                sums[x] += load_bias(&square->target, c);
             kiln_cpu_target target = square_row(square, y);
             store_tile(sums, t, &target);
         }
