@@ -64,7 +64,8 @@ static void compile_case(target *t, const operator_case *test, kiln_dtype float_
     KILN_EXPECT_OK(
         case_build(test, &(case_builder){&b, .is_embedded = float_type == KILN_FLOAT16}));
     KILN_EXPECT_OK(kiln_optimize(b.graph));
-    KILN_EXPECT_OK(kiln_gpu_lower_graph(&t->device.gpu, b.graph, float_type, CANDIDATES, &lowered));
+    KILN_EXPECT_OK(kiln_gpu_lower_graph(&t->device.gpu, b.graph,
+                                        (kiln_gpu_wishes){float_type, CANDIDATES}, &lowered));
     for (int i = 0; i < lowered.tasks.count; i++)
         for (int j = 0; j < lowered.tasks.items[i].candidates.count; j++)
             compile_if_new(t, &lowered.tasks.items[i].candidates.items[j]);

@@ -174,6 +174,8 @@ static const kernel_case cases[] = {
     CONV("narrow groups", KILN_OP_CONV, 2, 20, 9, 11, 20, WINDOW(3, 1, 1, 1), 5, false),
     CONV("odd groups", KILN_OP_CONV, 2, 20, 9, 11, 18, WINDOW(3, 2, 1, 0), 2, false),
     CONV("dense", KILN_OP_CONV, 2, 20, 9, 11, 20, WINDOW(3, 1, 1, 1), 1, false),
+    CONV("dense, in groups", KILN_OP_CONV, 3, 38, 12, 7, 74, WINDOW(3, 1, 1, 2), 2, false),
+    CONV("dense, bare", KILN_OP_CONV, 1, 64, 21, 18, 70, WINDOW(3, 1, 1, 0), 1, true),
     CONV("pointwise", KILN_OP_CONV, 3, 72, 37, 41, 133, WINDOW(1, 1, 1, 0), 1, false),
     CONV("stem", KILN_OP_CONV, 1, 3, 33, 31, 24, WINDOW(7, 2, 1, 3), 1, true),
     CONV("fully connected", KILN_OP_CONV, 3, 20, 7, 7, 37, WINDOW(7, 1, 1, 0), 1, false),

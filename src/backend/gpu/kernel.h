@@ -59,6 +59,7 @@ typedef struct kiln_gpu_lowering {
     kiln_arena *arena;   /* for all that a task points to */
     const bool *claimed; /* by node index: already in a task */
     int max_candidates;  /* how many one task should propose */
+    bool without_winograd;
 } kiln_gpu_lowering;
 
 /* Lowest estimate first; equal ones keep their order. */

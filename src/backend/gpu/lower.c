@@ -127,8 +127,8 @@ static kiln_status rewrite(const target *to, kiln_graph *graph) {
 }
 
 kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *graph,
-                                 kiln_dtype float_type, int max_candidates,
-                                 kiln_gpu_lowered *out_lowered) {
+                                 kiln_gpu_wishes wishes, kiln_gpu_lowered *out_lowered) {
+    const kiln_dtype float_type = wishes.float_type;
     *out_lowered = (kiln_gpu_lowered){0};
     const kiln_layout_rules rules = {
         .float_type = float_type,
@@ -148,8 +148,8 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
     if (!claimed || !out_lowered->is_on_host)
         return kiln_no_memory();
     claim_host_nodes(out_lowered, claimed);
-    const kiln_gpu_lowering lowering = {device, out_lowered->plan, &graph->arena, claimed,
-                                        max_candidates};
+    const kiln_gpu_lowering lowering = {device,  out_lowered->plan,     &graph->arena,
+                                        claimed, wishes.max_candidates, wishes.without_winograd};
     KILN_TRY(add_device_steps(out_lowered, &lowering, claimed));
     KILN_TRY(add_host_steps(out_lowered));
     return kiln_plan_assign_memory(out_lowered->plan);

@@ -15,10 +15,15 @@ typedef struct kiln_gpu_lowered {
     bool *is_on_host;               /* by tensor id */
 } kiln_gpu_lowered;
 
+typedef struct kiln_gpu_wishes {
+    kiln_dtype float_type;
+    int max_candidates; /* for one task */
+    bool without_winograd;
+} kiln_gpu_wishes;
+
 /* Takes the graph. The caller destroys `plan`, also after a failure. */
 kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *graph,
-                                 kiln_dtype float_type, int max_candidates,
-                                 kiln_gpu_lowered *out_lowered);
+                                 kiln_gpu_wishes wishes, kiln_gpu_lowered *out_lowered);
 
 /* Numbers the tasks' waves, of up to `width` tasks each, and sorts the tasks by them. */
 kiln_status kiln_gpu_form_waves(kiln_gpu_lowered *lowered, int width);

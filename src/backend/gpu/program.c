@@ -70,10 +70,10 @@ static kiln_status build(kiln_gpu_program *program, kiln_graph *graph,
                          const kiln_compile_options *options) {
     const kiln_gpu_device *device = program->device;
     const kiln_gpu_tuning tuning = decide_tuning(&device->base, options);
-    kiln_dtype float_type =
-        program->base.precision == KILN_PRECISION_FP16 ? KILN_FLOAT16 : KILN_FLOAT32;
-    kiln_status status =
-        kiln_gpu_lower_graph(device, graph, float_type, tuning.max_candidates, &program->lowered);
+    const kiln_gpu_wishes wishes = {program->base.precision == KILN_PRECISION_FP16 ? KILN_FLOAT16
+                                                                                   : KILN_FLOAT32,
+                                    tuning.max_candidates, options->without_winograd};
+    kiln_status status = kiln_gpu_lower_graph(device, graph, wishes, &program->lowered);
     program->base.plan = program->lowered.plan;
     KILN_TRY(status);
 

@@ -1,20 +1,12 @@
-/* Compiling, memory and launches, for the shared GPU code. */
+/* Compiling, memory and queues, for the shared GPU code. */
 #include "backend/opencl/driver.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define BUILD_OPTIONS "-cl-std=CL1.2 -w"
 #define PINNED_HEADER 256 /* holds the cl_mem that the rest is mapped from */
 
 extern const kiln_embedded_file kiln_opencl_files[];
-
-struct kiln_gpu_sequence {
-    cl_command_queue queue;
-    const kiln_gpu_launch *launches;
-    int count;
-    cl_kernel kernels[]; /* one for each launch, with its arguments set */
-};
 
 static kiln_status failed_build(const kiln_opencl_device *device, cl_program program) {
     size_t size = 0;
@@ -212,154 +204,6 @@ static kiln_status finish(kiln_gpu_queue *queue) {
     return kiln_opencl_check(kiln_cl.Finish((cl_command_queue)queue), "finish its work");
 }
 
-static void destroy_sequence(kiln_gpu_sequence *sequence) {
-    for (int i = 0; sequence && i < sequence->count; i++) {
-        if (sequence->kernels[i])
-            kiln_cl.ReleaseKernel(sequence->kernels[i]);
-    }
-    free(sequence);
-}
-
-/* The flag is at the start of its memory. The prelude gives the parameters. */
-static cl_int set_arguments(cl_kernel kernel, const kiln_gpu_launch *launch) {
-    cl_int code = kiln_cl.SetKernelArg(kernel, 0, sizeof(cl_mem), &launch->overflow.memory);
-    if (!code)
-        code = kiln_cl.SetKernelArg(kernel, 1, sizeof launch->step, &launch->step);
-    for (int i = 0; !code && i < launch->kernel->arguments.count; i++) {
-        const cl_ulong offset = launch->addresses[i].offset;
-        code =
-            kiln_cl.SetKernelArg(kernel, 2 + 2 * i, sizeof(cl_mem), &launch->addresses[i].memory);
-        if (!code)
-            code = kiln_cl.SetKernelArg(kernel, 3 + 2 * i, sizeof offset, &offset);
-    }
-    return code;
-}
-
-static kiln_status create_sequence(kiln_gpu_queue *queue, const kiln_gpu_launch *launches,
-                                   int count, kiln_gpu_sequence **out_sequence) {
-    *out_sequence = NULL;
-    kiln_gpu_sequence *sequence = calloc(1, sizeof *sequence + count * sizeof(cl_kernel));
-    if (!sequence)
-        return kiln_no_memory();
-    *sequence = (kiln_gpu_sequence){(cl_command_queue)queue, launches, count};
-    cl_int code = CL_SUCCESS;
-    for (int i = 0; !code && i < count; i++) {
-        sequence->kernels[i] = kiln_cl.CreateKernel((cl_program)launches[i].function, "run", &code);
-        if (!code)
-            code = set_arguments(sequence->kernels[i], &launches[i]);
-    }
-    if (code)
-        destroy_sequence(sequence);
-    else
-        *out_sequence = sequence;
-    return kiln_opencl_check(code, "prepare a kernel");
-}
-
-/* Queues launches first to end - 1, with an event for the last if one is asked for. */
-static kiln_status enqueue(const kiln_gpu_sequence *sequence, int first, int end,
-                           cl_event *out_event_or_null) {
-    for (int i = first; i < end; i++) {
-        const kiln_gpu_kernel *kernel = sequence->launches[i].kernel;
-        const size_t local = kernel->threads, global = local * kernel->groups;
-        cl_int code =
-            kiln_cl.EnqueueNDRangeKernel(sequence->queue, sequence->kernels[i], 1, NULL, &global,
-                                         &local, 0, NULL, i == end - 1 ? out_event_or_null : NULL);
-        KILN_TRY(kiln_annotate(kiln_opencl_check(code, "launch it"), "kernel '%s'", kernel->name));
-    }
-    return NULL;
-}
-
-static kiln_status run_sequence(kiln_gpu_sequence *sequence) {
-    return enqueue(sequence, 0, sequence->count, NULL);
-}
-
-/* Gives the time from each event's end to the next one's, and releases all count + 1 of them. */
-static kiln_status collect_times(const kiln_gpu_sequence *sequence, kiln_status status,
-                                 cl_event *events, int count, double *out_ms) {
-    cl_int code = kiln_cl.Finish(sequence->queue);
-    cl_ulong previous = 0;
-    for (int i = 0; i <= count && events[i]; i++) {
-        cl_ulong end = 0;
-        if (!code)
-            code = kiln_cl.GetEventProfilingInfo(events[i], CL_PROFILING_COMMAND_END, sizeof end,
-                                                 &end, NULL);
-        if (i > 0)
-            out_ms[i - 1] = end > previous ? (double)(end - previous) * 1e-6 : 0;
-        previous = end;
-        kiln_cl.ReleaseEvent(events[i]);
-    }
-    free(events);
-    return status ? status : kiln_opencl_check(code, "time its work");
-}
-
-/* An untimed run goes first, so that the timed work is queued behind something. */
-static kiln_status time_runs(kiln_gpu_sequence *sequence, int count, double *out_ms) {
-    cl_event *events = calloc(count + 1, sizeof(cl_event));
-    if (!events)
-        return kiln_no_memory();
-    kiln_status status = NULL;
-    for (int i = 0; !status && i <= count; i++)
-        status = enqueue(sequence, 0, sequence->count, &events[i]);
-    return collect_times(sequence, status, events, count, out_ms);
-}
-
-static kiln_status time_every_launch(kiln_gpu_sequence *sequence, double *out_ms) {
-    cl_event *events = calloc(sequence->count + 1, sizeof(cl_event));
-    if (!events)
-        return kiln_no_memory();
-    kiln_status status = enqueue(sequence, 0, sequence->count, &events[0]);
-    for (int i = 0; !status && i < sequence->count; i++)
-        status = enqueue(sequence, i, i + 1, &events[i + 1]);
-    return collect_times(sequence, status, events, sequence->count, out_ms);
-}
-
-/* An event holds a GPU up for some microseconds, which is as long as a short launch. Such launches
- * are timed over several runs, each with an event on only one launch in so many. */
-#define SHORT_LAUNCH_MS 0.06
-#define EVENT_SPACING 16
-
-/* Sets when launches `first`, `first` + EVENT_SPACING... end, from the start of their run. */
-static kiln_status time_spaced_ends(kiln_gpu_sequence *sequence, int first, double *out_ends_ms) {
-    int marks = (int)kiln_ceil_div(sequence->count - first, EVENT_SPACING), done = 0;
-    cl_event *events = calloc(marks + 1, sizeof(cl_event));
-    double *gaps_ms = calloc(marks, sizeof *gaps_ms), end_ms = 0;
-    if (!events || !gaps_ms) {
-        free(events);
-        free(gaps_ms);
-        return kiln_no_memory();
-    }
-    kiln_status status = enqueue(sequence, 0, sequence->count, &events[0]);
-    for (int i = 0; !status && i < marks; i++) {
-        int end = first + i * EVENT_SPACING + 1;
-        status = enqueue(sequence, done, end, &events[i + 1]);
-        done = end;
-    }
-    if (!status)
-        status = enqueue(sequence, done, sequence->count, NULL);
-    status = collect_times(sequence, status, events, marks, gaps_ms);
-    for (int i = 0; i < marks; i++)
-        out_ends_ms[first + i * EVENT_SPACING] = end_ms += gaps_ms[i];
-    free(gaps_ms);
-    return status;
-}
-
-static kiln_status time_launches(kiln_gpu_sequence *sequence, double *out_ms) {
-    KILN_TRY(time_every_launch(sequence, out_ms));
-    double total_ms = 0, previous_ms = 0;
-    for (int i = 0; i < sequence->count; i++)
-        total_ms += out_ms[i];
-    if (!sequence->count || total_ms > SHORT_LAUNCH_MS * sequence->count)
-        return NULL;
-    for (int first = 0; first < kiln_min(EVENT_SPACING, sequence->count); first++)
-        KILN_TRY(time_spaced_ends(sequence, first, out_ms));
-    /* The ends come from different runs, so one may seem to precede the one before. */
-    for (int i = 0; i < sequence->count; i++) {
-        out_ms[i] = out_ms[i] > previous_ms ? out_ms[i] - previous_ms : 0;
-        previous_ms += out_ms[i];
-    }
-    return NULL;
-}
-
 const kiln_gpu_driver kiln_opencl_driver = {
     .files = kiln_opencl_files,
     .compile = compile,
@@ -374,9 +218,9 @@ const kiln_gpu_driver kiln_opencl_driver = {
     .upload = upload,
     .download = download,
     .finish = finish,
-    .create_sequence = create_sequence,
-    .destroy_sequence = destroy_sequence,
-    .run_sequence = run_sequence,
-    .time_runs = time_runs,
-    .time_launches = time_launches,
+    .create_sequence = kiln_opencl_create_sequence,
+    .destroy_sequence = kiln_opencl_destroy_sequence,
+    .run_sequence = kiln_opencl_run_sequence,
+    .time_runs = kiln_opencl_time_runs,
+    .time_launches = kiln_opencl_time_launches,
 };

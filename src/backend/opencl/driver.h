@@ -14,4 +14,12 @@ typedef struct kiln_opencl_device {
 
 extern const kiln_gpu_driver kiln_opencl_driver;
 
+/* The driver's functions for sequences. */
+kiln_status kiln_opencl_create_sequence(kiln_gpu_queue *queue, const kiln_gpu_launch *launches,
+                                        int count, kiln_gpu_sequence **out_sequence);
+void kiln_opencl_destroy_sequence(kiln_gpu_sequence *sequence);
+kiln_status kiln_opencl_run_sequence(kiln_gpu_sequence *sequence);
+kiln_status kiln_opencl_time_runs(kiln_gpu_sequence *sequence, int count, double *out_ms);
+kiln_status kiln_opencl_time_launches(kiln_gpu_sequence *sequence, double *out_ms);
+
 #endif

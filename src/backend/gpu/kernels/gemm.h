@@ -6,15 +6,9 @@
  *   read_right(CONTEXT, values, batch, k, first, i)    4 values from column first + i on
  *   write_result(CONTEXT, sums, batch, row, column)    4 sums along a row
  *
- * A group computes GROUP_ROWS x GROUP_COLUMNS results, STAGE of the depth at a time. Its threads
- * form SLICES teams that each take a part of every stage, which keeps a small product from leaving
- * the device idle. A thread holds THREAD_ROWS x THREAD_COLUMNS sums, in blocks of 4 x 4. */
-
-#define TEAM (THREADS / SLICES)
-#define TEAM_ROWS (GROUP_ROWS / THREAD_ROWS)
-#define TEAM_COLUMNS (GROUP_COLUMNS / THREAD_COLUMNS)
-#define ROW_TILES CEIL_DIV(ROW_COUNT, GROUP_ROWS)
-#define COLUMN_TILES CEIL_DIV(COLUMN_COUNT, GROUP_COLUMNS)
+ * A group's threads form SLICES teams that each take a part of every stage, which keeps a small
+ * product from leaving the device idle. */
+#include "tiles.h"
 
 /* Local memory, in float4: the left tile as [k][row], padded against bank conflicts, then the right
  * tile as [k][column]. There are BUFFERS of each. The teams' sums later pass through the same. */
@@ -23,41 +17,12 @@
 #define BUFFER_SIZE (STAGE * (LEFT_PITCH + RIGHT_PITCH))
 #define LOCAL_SIZE GREATER(BUFFERS *BUFFER_SIZE, SLICES > 1 ? 4 * THREADS : 0)
 
-#define LEFT_SLOTS (GROUP_ROWS * STAGE / LEFT_WIDTH)
 #define RIGHT_SLOTS (RIGHT_PITCH * STAGE)
-#define LEFT_LOADS CEIL_DIV(LEFT_SLOTS, THREADS)
 #define RIGHT_LOADS CEIL_DIV(RIGHT_SLOTS, THREADS)
-#define SLOT(i) (THREAD_ID + (i)*THREADS)
-#define IS_SLOT(i, slots) ((slots) % THREADS == 0 || SLOT(i) < (slots))
-
-/* LEFT_RUN neighbouring threads load along one row, before the next take the next row. */
-#define LEFT_ROW(slot) ((slot) / LEFT_RUN % GROUP_ROWS)
-#define LEFT_K(slot) \
-    (((slot) / (LEFT_RUN * GROUP_ROWS) * LEFT_RUN + (slot) % LEFT_RUN) * LEFT_WIDTH)
-
-/* A team member's place. Neighbours write neighbouring memory. */
-#define MEMBER_ROW(member) (ROWS_ARE_ADJACENT ? (member) % TEAM_ROWS : (member) / TEAM_COLUMNS)
-#define MEMBER_COLUMN(member) (ROWS_ARE_ADJACENT ? (member) / TEAM_ROWS : (member) % TEAM_COLUMNS)
 
 typedef struct {
     float left[LEFT_LOADS][LEFT_WIDTH], right[RIGHT_LOADS][4];
 } stage;
-
-FUNCTION void spread(float *values, float4 all) {
-    values[0] = all.x;
-    values[1] = all.y;
-    values[2] = all.z;
-    values[3] = all.w;
-}
-
-FUNCTION float4 bundle(const float *values) {
-    float4 all;
-    all.x = values[0];
-    all.y = values[1];
-    all.z = values[2];
-    all.w = values[3];
-    return all;
-}
 
 FUNCTION void fetch_left(CONTEXT, stage *next, const row_source *sources, uint k) {
     EACH (i, LEFT_LOADS) {
@@ -79,7 +44,7 @@ FUNCTION void publish(LOCAL float4 *buffer, const stage *next) {
     EACH (i, LEFT_LOADS) {
         if (IS_SLOT(i, LEFT_SLOTS))
             EACH (j, LEFT_WIDTH)
-                left[(LEFT_K(SLOT(i)) + j) * (4 * LEFT_PITCH) + LEFT_ROW(SLOT(i))] =
+                left[(LEFT_K(SLOT(i)) + j) * (4 * LEFT_PITCH) + ROW_PLACE(LEFT_ROW(SLOT(i)))] =
                     next->left[i][j];
     }
     EACH (i, RIGHT_LOADS) {
@@ -94,29 +59,24 @@ FUNCTION void multiply(float sums[THREAD_ROWS][THREAD_COLUMNS], LOCAL const floa
     LOCAL const float4 *right =
         buffer + STAGE * LEFT_PITCH + first * RIGHT_PITCH + MEMBER_COLUMN(member);
     EACH (k, STAGE / SLICES) {
-        float a[THREAD_ROWS], b[THREAD_COLUMNS];
-        EACH (i, THREAD_ROWS / 4)
-            spread(a + 4 * i, left[k * SLICES * LEFT_PITCH + i * TEAM_ROWS]);
+        float b[THREAD_COLUMNS];
         EACH (j, THREAD_COLUMNS / 4)
             spread(b + 4 * j, right[k * SLICES * RIGHT_PITCH + j * TEAM_COLUMNS]);
-        EACH (i, THREAD_ROWS) {
-            EACH (j, THREAD_COLUMNS)
-                sums[i][j] += a[i] * b[j];
-        }
+        add_products(sums, left + k * SLICES * LEFT_PITCH, b);
     }
 }
 
 /* Writes row `i` of a member's 4 x 4 block, whose team's part of the tile starts at row, column. */
 FUNCTION void write_piece(CONTEXT, const float *sums, uint batch, uint row, uint column,
                           uint member, uint i) {
-    row += MEMBER_ROW(member) * 4 + i;
+    row += BLOCK_ROW(member, i);
     column += MEMBER_COLUMN(member) * 4;
     if ((ROW_COUNT % GROUP_ROWS == 0 || row < ROW_COUNT) &&
         (COLUMN_COUNT % GROUP_COLUMNS == 0 || column < COLUMN_COUNT))
         write_result(IN_CONTEXT, sums, batch, row, column);
 }
 
-/* Adds up the teams' blocks that lie in `board` as [team][i][member], and writes them. */
+/* Adds up the teams' blocks that post_block has left in `board`, and writes them. */
 FUNCTION void write_merged(CONTEXT, LOCAL const float4 *board, uint batch, uint row, uint column) {
     EACH (n, CEIL_DIV(4, SLICES)) {
         if (SLOT(n) >= 4 * TEAM)
@@ -173,10 +133,7 @@ KERNEL run(PARAMETERS) {
         EACH (n, 4)
             write_piece(IN_CONTEXT, &sums[i + n][j], batch, row, column, THREAD_ID, n);
 #else
-        BARRIER();
-        EACH (n, 4)
-            tiles[(THREAD_ID / TEAM * 4 + n) * TEAM + THREAD_ID % TEAM] = bundle(&sums[i + n][j]);
-        BARRIER();
+        post_block(tiles, sums, i, j);
         write_merged(IN_CONTEXT, tiles, batch, row, column);
 #endif
     }

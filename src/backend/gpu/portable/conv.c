@@ -8,6 +8,7 @@
 #define MAX_DIRECT_SPAN 16
 #define MAX_DIRECT_SUMS 64
 #define MAX_STREAMED_ROWS 8
+#define WEIGHTS_IN_FLIGHT 32 /* for each thread of a Winograd kernel */
 
 /* `starts_are_aligned` if a thread's first output channel is a multiple of how many it has. */
 static void define_conv(kiln_draft *d, const kiln_conv_sizes *sizes, int unrolled_axes,
@@ -85,8 +86,8 @@ static bool is_fully_connected(const kiln_node *node) {
     return covers;
 }
 
-/* Orders the inputs as X's memory does. True if that goes by channel, then by pixel. */
-static bool define_input_order(kiln_draft *d) {
+/* Orders the inputs as X's memory does. */
+static kiln_row_order define_input_order(kiln_draft *d) {
     const kiln_view *x = kiln_draft_input_view(d, KILN_CONV_X);
     const int64_t *dims = x->shape.dims;
     bool is_channel_major = kiln_view_fastest_axis(x) != KILN_CHANNEL_AXIS;
@@ -100,7 +101,7 @@ static bool define_input_order(kiln_draft *d) {
     }
     kiln_draft_define(d, "X_IS_DENSE", is_dense);
     kiln_draft_define(d, "X_IS_CHANNEL_MAJOR", is_channel_major);
-    return is_channel_major;
+    return is_channel_major ? KILN_ROWS_BY_CHANNEL_AND_TAP : KILN_ROWS_BY_TAP_AND_CHANNEL;
 }
 
 static void propose_stream(kiln_draft *d, int across, int threads) {
@@ -140,10 +141,14 @@ static bool may_overhang(const kiln_node *node) {
            window->pad_after[0] || window->pad_after[1];
 }
 
+static bool starts_in_fours(const kiln_conv_sizes *sizes) {
+    return sizes->groups == 1 || sizes->out_per_group % 4 == 0;
+}
+
 static void define_tiled(kiln_draft *d, const kiln_gemm_tiling *tiling) {
     const kiln_conv_sizes sizes = kiln_conv_sizes_of(d->node);
     kiln_draft_define(d, "MAY_OVERHANG", may_overhang(d->node));
-    define_conv(d, &sizes, 0, sizes.groups == 1 || sizes.out_per_group % 4 == 0);
+    define_conv(d, &sizes, 0, starts_in_fours(&sizes));
     kiln_draft_panels(d, (kiln_panel_layout){tiling->columns,
                                              kiln_round_up(sizes.out_per_group, tiling->columns),
                                              kiln_round_up(sizes.depth, tiling->stage)});
@@ -159,15 +164,57 @@ static void propose_tiled(kiln_draft *d, const kiln_conv_sizes *sizes) {
         d, &(kiln_gemm){
                .name = "conv tiled",
                .file = "conv_tiled.cl",
+               .method = &kiln_gemm_plain,
                .batches = sizes->groups * phases_h * phases_w,
                .rows = out[0] * kiln_ceil_div(out[2], phases_h) * kiln_ceil_div(out[3], phases_w),
                .columns = sizes->out_per_group,
                .depth = sizes->depth,
                .left_width = kiln_lowest_bit(multiples),
-               .depth_is_adjacent = kiln_view_fastest_axis(x) == KILN_CHANNEL_AXIS,
+               .left_run = kiln_view_fastest_axis(x) == KILN_CHANNEL_AXIS ? 4 : 1,
                .rows_are_adjacent = kiln_view_fastest_axis(y) != KILN_CHANNEL_AXIS,
                .define_own = define_tiled,
            });
+}
+
+static bool suits_winograd(const kiln_draft *d, const kiln_conv_sizes *sizes) {
+    bool suits = !d->lowering->without_winograd && d->node->op == KILN_OP_CONV &&
+                 sizes->in_per_group > MAX_DIRECT_CHANNELS;
+    for (const kiln_sweep *sweep = sizes->sweeps; sweep < sizes->sweeps + 2; sweep++)
+        suits &= sweep->taps == 3 && sweep->stride == 1 && sweep->dilation == 1;
+    return suits;
+}
+
+static void define_winograd(kiln_draft *d, const kiln_gemm_tiling *tiling) {
+    const kiln_conv_sizes sizes = kiln_conv_sizes_of(d->node);
+    kiln_draft_define(
+        d, "AHEAD",
+        kiln_min(tiling->stage / tiling->slices, WEIGHTS_IN_FLIGHT / tiling->thread_columns));
+    define_conv(d, &sizes, 0, starts_in_fours(&sizes));
+    kiln_draft_panels(
+        d,
+        (kiln_panel_layout){tiling->columns, kiln_round_up(sizes.out_per_group, tiling->columns),
+                            kiln_round_up(sizes.in_per_group, tiling->stage) * KILN_WINOGRAD_POINTS,
+                            KILN_ROWS_BY_CHANNEL_AND_POINT});
+}
+
+static void propose_winograd(kiln_draft *d, const kiln_conv_sizes *sizes) {
+    const kiln_view *x = kiln_draft_input_view(d, KILN_CONV_X), *y = kiln_draft_output_view(d, 0);
+    const int64_t *out = y->shape.dims;
+    const kiln_gemm gemm = {
+        .name = "conv winograd",
+        .file = "conv_winograd.cl",
+        .method = &kiln_gemm_winograd,
+        .batches = sizes->groups,
+        .rows = out[0] * kiln_ceil_div(out[2], 2) * kiln_ceil_div(out[3], 2),
+        .columns = sizes->out_per_group,
+        .depth = sizes->in_per_group,
+        .left_width = 1,
+        .left_run = kiln_view_fastest_axis(x) == KILN_CHANNEL_AXIS ? 16 : 1,
+        .rows_are_adjacent = kiln_view_fastest_axis(y) != KILN_CHANNEL_AXIS,
+        .define_own = define_winograd,
+    };
+    kiln_draft_gemm(d, &gemm);
+    kiln_draft_keep_best(d, kiln_gemm_candidates(d));
 }
 
 void kiln_draft_conv(kiln_draft *d) {
@@ -185,4 +232,6 @@ void kiln_draft_conv(kiln_draft *d) {
         propose_directs(d);
     if (!d->task->candidates.count || sizes.out_per_group >= 8)
         propose_tiled(d, &sizes);
+    if (suits_winograd(d, &sizes))
+        propose_winograd(d, &sizes);
 }

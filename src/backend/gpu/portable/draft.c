@@ -47,6 +47,11 @@ static void (*const families[KILN_OP_COUNT])(kiln_draft *d) = {
     [KILN_OP_SELECT_BOXES] = kiln_draft_select_boxes,
 };
 
+void kiln_draft_keep_best(kiln_draft *d, int count) {
+    kiln_gpu_sort_candidates(d->task);
+    d->task->candidates.count = kiln_min(d->task->candidates.count, count);
+}
+
 static kiln_status draft_candidates(const kiln_gpu_lowering *lowering,
                                     const kiln_gpu_device *device, const kiln_node *node,
                                     kiln_gpu_task *task) {
@@ -57,8 +62,7 @@ static kiln_status draft_candidates(const kiln_gpu_lowering *lowering,
         families[node->op](&d);
     kiln_text_free(&d.definitions);
     kiln_text_free(&d.operands);
-    kiln_gpu_sort_candidates(task);
-    task->candidates.count = kiln_min(task->candidates.count, lowering->max_candidates);
+    kiln_draft_keep_best(&d, lowering->max_candidates);
     return d.status;
 }
 

@@ -96,6 +96,8 @@ int kiln_take_lowest(double *estimates, int count);
 bool kiln_draft_fits(const kiln_draft *d, int64_t threads, int64_t local_bytes);
 void kiln_draft_propose(kiln_draft *d, const char *file, kiln_draft_launch launch,
                         const char *name_format, ...) KILN_PRINTF(4);
+/* Drops all but the candidates with the lowest estimates. */
+void kiln_draft_keep_best(kiln_draft *d, int count);
 
 /* The greatest power of two that divides a value, or each of several that are or-ed together. */
 static inline int kiln_lowest_bit(uint64_t value) {

@@ -32,32 +32,49 @@ static const kiln_gemm_tiling tilings[] = {
     {16, 8, 4, 4, 4, 16},
 };
 
-static int thread_count(const kiln_gemm_tiling *t) {
-    return t->rows / t->thread_rows * (t->columns / t->thread_columns) * t->slices;
-}
-
-static int64_t local_bytes(const kiln_gemm_tiling *t, int buffers) {
-    int64_t tiles = (int64_t)buffers * t->stage * (t->rows + 4 + t->columns);
-    return kiln_max(tiles, t->slices > 1 ? 16 * thread_count(t) : 0) * sizeof(float);
+static int plain_stage_size(const kiln_gemm_tiling *t) {
+    return t->stage * (t->rows + 4 + t->columns);
 }
 
 /* The costs, in multiply-adds, were fitted to an H100. */
-static kiln_draft_launch plan_launch(const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
-    int threads = thread_count(t), sums = t->thread_rows * t->thread_columns;
+static void guess_plain_costs(const kiln_gemm *gemm, const kiln_gemm_tiling *t,
+                              kiln_draft_launch *launch) {
+    int threads = launch->threads, sums = t->thread_rows * t->thread_columns;
     double stages = (double)kiln_ceil_div(gemm->depth, t->stage);
     double fetching = t->stage * (70.0 * t->rows / gemm->left_width + 10.0 * t->columns) / threads;
     double multiplying = (sums + 0.3 * (t->thread_rows + t->thread_columns)) * t->stage / t->slices;
     double finishing = sums * ((t->slices > 1 ? 5 : 0) + 16.0 / t->slices);
-    return (kiln_draft_launch){
+    launch->instructions = stages * (fetching + multiplying) + finishing;
+    launch->round_trips = stages / 3;
+    launch->registers = t->groups_per_unit ? KILN_UNIT_REGISTERS / (threads * t->groups_per_unit)
+                                           : 80 + 7 * sums / 5;
+}
+
+const kiln_gemm_method kiln_gemm_plain = {tilings, KILN_COUNT_OF(tilings), 1, plain_stage_size,
+                                          guess_plain_costs};
+
+static int thread_count(const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
+    int team = t->rows / t->thread_rows * (t->columns / t->thread_columns);
+    return team * t->slices * gemm->method->points;
+}
+
+static bool fits(const kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling *t,
+                 int buffers) {
+    int threads = thread_count(gemm, t);
+    int board = t->slices * gemm->method->points > 1 ? 16 * threads : 0;
+    return kiln_draft_fits(d, threads,
+                           kiln_max(buffers * gemm->method->stage_size(t), board) * sizeof(float));
+}
+
+static kiln_draft_launch plan_launch(const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
+    kiln_draft_launch launch = {
         .groups = gemm->batches * kiln_ceil_div(gemm->rows, t->rows) *
                   kiln_ceil_div(gemm->columns, t->columns),
-        .threads = threads,
-        .instructions = stages * (fetching + multiplying) + finishing,
-        .round_trips = stages / 3,
-        .registers = t->groups_per_unit ? KILN_UNIT_REGISTERS / (threads * t->groups_per_unit)
-                                        : 80 + 7 * sums / 5,
+        .threads = thread_count(gemm, t),
         .is_pipelined = true,
     };
+    gemm->method->guess_costs(gemm, t, &launch);
+    return launch;
 }
 
 static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling *t) {
@@ -71,10 +88,9 @@ static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling
     kiln_draft_define(d, "SLICES", t->slices);
     kiln_draft_define(d, "STAGE", t->stage);
     kiln_draft_define(d, "GROUPS_PER_UNIT", kiln_max(t->groups_per_unit, 1));
-    kiln_draft_define(d, "BUFFERS", kiln_draft_fits(d, 1, local_bytes(t, 2)) ? 2 : 1);
+    kiln_draft_define(d, "BUFFERS", fits(d, gemm, t, 2) ? 2 : 1);
     kiln_draft_define(d, "LEFT_WIDTH", gemm->left_width);
-    kiln_draft_define(d, "LEFT_RUN",
-                      gemm->depth_is_adjacent ? kiln_min(4, t->stage / gemm->left_width) : 1);
+    kiln_draft_define(d, "LEFT_RUN", kiln_min(gemm->left_run, t->stage / gemm->left_width));
     kiln_draft_define(d, "ROWS_ARE_ADJACENT", gemm->rows_are_adjacent);
     gemm->define_own(d, t);
     kiln_draft_propose(d, gemm->file, plan_launch(gemm, t), "%s %dx%dx%d by %dx%d in %d",
@@ -83,18 +99,17 @@ static void propose(kiln_draft *d, const kiln_gemm *gemm, const kiln_gemm_tiling
 }
 
 void kiln_draft_gemm(kiln_draft *d, const kiln_gemm *gemm) {
-    double estimates[KILN_COUNT_OF(tilings)];
-    for (size_t i = 0; i < KILN_COUNT_OF(tilings); i++) {
-        const kiln_gemm_tiling *t = &tilings[i];
-        estimates[i] = kiln_draft_fits(d, thread_count(t), local_bytes(t, 1))
-                           ? kiln_draft_estimate(d, plan_launch(gemm, t))
-                           : INFINITY;
+    const kiln_gemm_method *method = gemm->method;
+    double estimates[KILN_MAX_GEMM_TILINGS];
+    for (int i = 0; i < method->tiling_count; i++) {
+        const kiln_gemm_tiling *t = &method->tilings[i];
+        estimates[i] =
+            fits(d, gemm, t, 1) ? kiln_draft_estimate(d, plan_launch(gemm, t)) : INFINITY;
     }
-    int wanted = (d->lowering->max_candidates + 1) / 2; /* each takes long to compile */
-    for (int proposed = 0; proposed < wanted; proposed++) {
-        int best = kiln_take_lowest(estimates, KILN_COUNT_OF(tilings));
+    for (int proposed = 0; proposed < kiln_gemm_candidates(d); proposed++) {
+        int best = kiln_take_lowest(estimates, method->tiling_count);
         if (best >= 0)
-            propose(d, gemm, &tilings[best]);
+            propose(d, gemm, &method->tilings[best]);
     }
 }
 
@@ -137,12 +152,13 @@ void kiln_draft_matmul(kiln_draft *d) {
     kiln_draft_gemm(d, &(kiln_gemm){
                            .name = "matmul",
                            .file = "matmul.cl",
+                           .method = &kiln_gemm_plain,
                            .batches = kiln_shape_span(&y.shape, 0, ROW_AXIS),
                            .rows = y.shape.dims[ROW_AXIS],
                            .columns = y.shape.dims[COLUMN_AXIS],
                            .depth = depth,
                            .left_width = kiln_lowest_bit(multiples),
-                           .depth_is_adjacent = kiln_view_fastest_axis(&x) == COLUMN_AXIS,
+                           .left_run = kiln_view_fastest_axis(&x) == COLUMN_AXIS ? 4 : 1,
                            .rows_are_adjacent = kiln_view_fastest_axis(&y) == ROW_AXIS,
                            .define_own = define_matmul,
                        });

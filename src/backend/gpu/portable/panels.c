@@ -36,44 +36,86 @@ int64_t kiln_conv_window_index(const kiln_node *node, const kiln_sweep *sweep, i
     return reach % window->dilation[axis] == 0 && index < window->size[axis] ? index : -1;
 }
 
-static void pack_column(const job *work, int64_t phase, int64_t channel) {
+/* One output channel's weights, and their column in a phase's panels. */
+typedef struct column {
+    const float *from;
+    int64_t from_step; /* between input channels */
+    float scale;
+    float *to;
+} column;
+
+static column locate_column(const job *work, int64_t phase, int64_t channel) {
     const recipe *what = work->what;
     const kiln_conv_sizes *sizes = &what->sizes;
     const kiln_panel_layout *layout = &what->layout;
     const int *window = what->node->attrs.conv.window.size;
     int64_t area = (int64_t)window[0] * window[1];
     int64_t group = channel / sizes->out_per_group, in_group = channel % sizes->out_per_group;
-
-    const float *from = what->node->inputs[KILN_CONV_WEIGHTS]->values->data;
-    int64_t from_step = area; /* between input channels */
-    if (what->node->op == KILN_OP_DECONV) {
-        from_step *= sizes->out_per_group;
-        from += group * sizes->in_per_group * from_step + in_group * area;
-    } else {
-        from += channel * sizes->in_per_group * area;
-    }
     const float *scales = kiln_tensor_floats(what->node->inputs[KILN_CONV_SCALE]);
-    float scale = scales ? scales[channel] : 1;
 
-    int64_t column = group * layout->group_pitch + in_group;
-    int64_t panel = phase * what->panels + column / layout->width;
-    float *to = work->packed + panel * layout->depth_room * layout->width + column % layout->width;
-    int64_t columns = sizes->sweeps[1].taps, taps = sizes->sweeps[0].taps * columns;
-    int64_t channel_step = (layout->is_channel_major ? taps : 1) * layout->width;
-    int64_t tap_step = (layout->is_channel_major ? 1 : sizes->in_per_group) * layout->width;
+    column c = {kiln_tensor_floats(what->node->inputs[KILN_CONV_WEIGHTS]), area,
+                scales ? scales[channel] : 1};
+    if (what->node->op == KILN_OP_DECONV) {
+        c.from_step *= sizes->out_per_group;
+        c.from += group * sizes->in_per_group * c.from_step + in_group * area;
+    } else {
+        c.from += channel * sizes->in_per_group * area;
+    }
+    int64_t place = group * layout->group_pitch + in_group;
+    int64_t panel = phase * what->panels + place / layout->width;
+    c.to = work->packed + panel * layout->depth_room * layout->width + place % layout->width;
+    return c;
+}
+
+static void pack_taps(const recipe *what, int64_t phase, column c) {
+    const kiln_conv_sizes *sizes = &what->sizes;
+    const kiln_sweep *h = &sizes->sweeps[0], *w = &sizes->sweeps[1];
+    bool is_by_channel = what->layout.order == KILN_ROWS_BY_CHANNEL_AND_TAP;
+    int64_t taps = (int64_t)h->taps * w->taps;
+    int64_t channel_step = (is_by_channel ? taps : 1) * what->layout.width;
+    int64_t tap_step = (is_by_channel ? 1 : sizes->in_per_group) * what->layout.width;
     for (int64_t tap = 0; tap < taps; tap++) {
-        int64_t y = kiln_conv_window_index(what->node, &sizes->sweeps[0], 0,
-                                           phase / sizes->sweeps[1].phases, tap / columns);
-        int64_t x = kiln_conv_window_index(what->node, &sizes->sweeps[1], 1,
-                                           phase % sizes->sweeps[1].phases, tap % columns);
-        for (int64_t c = 0; y >= 0 && x >= 0 && c < sizes->in_per_group; c++)
-            to[tap * tap_step + c * channel_step] = from[c * from_step + y * window[1] + x] * scale;
+        int64_t y = kiln_conv_window_index(what->node, h, 0, phase / w->phases, tap / w->taps);
+        int64_t x = kiln_conv_window_index(what->node, w, 1, phase % w->phases, tap % w->taps);
+        if (y < 0 || x < 0)
+            continue;
+        const float *from = c.from + y * what->node->attrs.conv.window.size[1] + x;
+        for (int64_t i = 0; i < sizes->in_per_group; i++)
+            c.to[tap * tap_step + i * channel_step] = from[i * c.from_step] * c.scale;
+    }
+}
+
+/* Winograd's transform of a filter along one axis: three values into four. */
+static void transform_taps(float a, float b, float c, float *to, int64_t step) {
+    to[0] = a;
+    to[step] = 0.5f * (a + c + b);
+    to[2 * step] = 0.5f * (a + c - b);
+    to[3 * step] = c;
+}
+
+static void pack_points(const recipe *what, column c) {
+    int64_t width = what->layout.width;
+    for (int64_t i = 0; i < what->sizes.in_per_group; i++) {
+        const float *filter = c.from + i * c.from_step;
+        float rows[4][3];
+        for (int x = 0; x < 3; x++)
+            transform_taps(filter[x] * c.scale, filter[3 + x] * c.scale, filter[6 + x] * c.scale,
+                           (float *)rows + x, 3);
+        for (int y = 0; y < 4; y++)
+            transform_taps(rows[y][0], rows[y][1], rows[y][2],
+                           c.to + (i * KILN_WINOGRAD_POINTS + 4 * y) * width, width);
     }
 }
 
 static void pack_columns(void *context, size_t phase, size_t first, size_t count) {
-    for (size_t channel = first; channel < first + count; channel++)
-        pack_column(context, (int64_t)phase, (int64_t)channel);
+    const job *work = context;
+    for (size_t channel = first; channel < first + count; channel++) {
+        column c = locate_column(work, (int64_t)phase, (int64_t)channel);
+        if (work->what->layout.order == KILN_ROWS_BY_CHANNEL_AND_POINT)
+            pack_points(work->what, c);
+        else
+            pack_taps(work->what, (int64_t)phase, c);
+    }
 }
 
 static int64_t phase_count(const kiln_conv_sizes *sizes) {

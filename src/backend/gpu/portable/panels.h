@@ -16,11 +16,20 @@ kiln_conv_sizes kiln_conv_sizes_of(const kiln_node *node);
 int64_t kiln_conv_window_index(const kiln_node *node, const kiln_sweep *sweep, int axis,
                                int64_t phase, int64_t tap);
 
+#define KILN_WINOGRAD_POINTS 16
+
+/* How a panel's rows go, the slower first. */
+typedef enum kiln_row_order {
+    KILN_ROWS_BY_TAP_AND_CHANNEL,
+    KILN_ROWS_BY_CHANNEL_AND_TAP,
+    KILN_ROWS_BY_CHANNEL_AND_POINT, /* of a 3 x 3 filter's Winograd transform */
+} kiln_row_order;
+
 typedef struct kiln_panel_layout {
-    int64_t width;         /* columns in a panel */
-    int64_t group_pitch;   /* columns from one group's first to the next's */
-    int64_t depth_room;    /* rows in a panel */
-    bool is_channel_major; /* rows go by channel and then tap, not the other way round */
+    int64_t width;       /* columns in a panel */
+    int64_t group_pitch; /* columns from one group's first to the next's */
+    int64_t depth_room;  /* rows in a panel */
+    kiln_row_order order;
 } kiln_panel_layout;
 
 /* Adds the operand W, and defines PANEL and DEPTH_ROOM. */
