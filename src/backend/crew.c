@@ -22,7 +22,8 @@ typedef struct helper {
 
 struct kiln_crew {
     _Alignas(KILN_CACHE_LINE) _Atomic uint32_t door; /* odd while a job may be joined */
-    kiln_latch inside; /* helpers that may be in the job; its fields stay put until there are none */
+    kiln_latch
+        inside; /* helpers that may be in the job; its fields stay put until there are none */
     atomic_int sleepers, callers_processor;
     atomic_bool is_busy, is_ending;
     bool is_crowded;

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-double X[16];
-__attribute__((constructor)) static void xs(void){for(int i=0;i<16;i++){char n[16];snprintf(n,16,"X%d",i);if(getenv(n))X[i]=atof(getenv(n));}}
 static kiln_status open_device(const kiln_device_options *options, kiln_device **out_device) {
     *out_device = NULL;
     kiln_cpu_machine machine;

@@ -26,6 +26,7 @@ struct kiln_cpu_conv {
     const float *zeros;          /* a pixel of padding */
     const int *tap_places;       /* where each tap is packed, or NULL for its own place */
     float *weights;
+    bool is_light; /* too few weights to be worth prefetching */
 
     /* Fills a panel's weights for a range of the depth, which starts at a whole `pack_depth`. */
     void (*pack)(const kiln_cpu_conv *conv, const kiln_cpu_panel *panel, int first, int count);

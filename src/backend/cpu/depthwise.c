@@ -90,7 +90,8 @@ static void compute_sliding(const kiln_cpu_stage *stage, const kiln_cpu_part *pa
     const int *dilation = stage->window.dilation;
     int64_t width = stage->out.width, most = (int64_t)SLIDING_ROWS * dilation[0];
     for (int64_t first = part->first, end; first < part->end; first = end) {
-        end = kiln_min(kiln_min(part->end, first + most), kiln_round_up(first + 1, stage->out.height));
+        end = kiln_min(kiln_min(part->end, first + most),
+                       kiln_round_up(first + 1, stage->out.height));
         for (int64_t unit = first; unit < kiln_min(end, first + dilation[0]); unit++) {
             for (int x = 0; x < kiln_min(dilation[1], width); x++)
                 slide_grid(conv, part, unit, end, x);

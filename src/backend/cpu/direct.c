@@ -105,7 +105,7 @@ static void multiply_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
     kiln_cpu_gemm gemm = {.rows = all->rows,
                           .columns = panel->columns,
                           .row_stride = all->row_stride,
- .zeros = conv->zeros,
+                          .zeros = conv->zeros,
                           .target = kiln_cpu_target_at(conv, part, panel, part->first, 1)};
     bool wants_inputs = prefetches_inputs(conv, panel, all);
     for (int64_t done = 0, count; done < conv->column_floats; done += count) {
@@ -118,8 +118,8 @@ static void multiply_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
         gemm.a = all->table ? NULL : all->a + gemm.table_offset;
         gemm.b = panel->weights + done * panel->width;
         gemm.prefetch_count = wants_inputs ? gemm.rows * gemm.row_stride : count * panel->width;
-        gemm.prefetch = (wants_inputs ? all->a : gemm.b) + gemm.prefetch_count;
-        if (conv->stage.weight_floats < X[0] && !(wants_inputs && X[1])) gemm.prefetch = NULL;
+        if (!conv->is_light)
+            gemm.prefetch = (wants_inputs ? all->a : gemm.b) + gemm.prefetch_count;
         gemm.accumulates = done > 0;
         gemm.target.epilogue = done + count < conv->column_floats ? NULL : &conv->epilogue;
         conv->stage.kernels->gemm(&gemm);
@@ -174,6 +174,7 @@ void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     stage->least_units =
         kiln_min((has_few_weights ? 3 : 6) * kernels->strip_rows, stage->most_units);
     cut_tap_panels(program, conv);
+    conv->is_light = stage->weight_floats < cache / 8;
     stage->panel_multiple = kiln_max(1, sparse_panels(conv));
     stage->scratch_floats = table_offset(conv) + (int64_t)stage->most_units * conv->taps *
                                                      sizeof(float *) / sizeof(float);
@@ -189,8 +190,8 @@ bool kiln_cpu_is_stem(const kiln_node *node) {
                       w->pad_before[axis] < w->size[axis] && w->pad_after[axis] < w->size[axis];
     int64_t channels = node->inputs[KILN_CONV_X]->shape.dims[1];
     bool is_depthwise = channels == 1 && node->outputs[0]->shape.dims[1] == 1;
-    return node->op == KILN_OP_CONV && node->attrs.conv.groups == 1 && is_compact && !is_depthwise &&
-           channels <= STEM_CHANNELS && w->size[1] > 1;
+    return node->op == KILN_OP_CONV && node->attrs.conv.groups == 1 && is_compact &&
+           !is_depthwise && channels <= STEM_CHANNELS && w->size[1] > 1;
 }
 
 static int64_t staged_width(const kiln_cpu_stage *stage) {

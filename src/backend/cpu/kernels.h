@@ -29,7 +29,7 @@ typedef struct kiln_cpu_target {
     const float *residual; /* or NULL */
     int64_t stride, residual_stride;
     const kiln_cpu_epilogue *epilogue; /* NULL to store bare sums */
-    const float *bias; /* where the sums start, by column; or NULL */
+    const float *bias;                 /* where the sums start, by column; or NULL */
     int channel;
 } kiln_cpu_target;
 
@@ -52,7 +52,7 @@ typedef struct kiln_cpu_gemm {
     const float *const *table;
     int64_t table_offset;
     const float *zeros; /* the table's entry for padding */
-    const float *b; /* each row padded to whole vectors */
+    const float *b;     /* each row padded to whole vectors */
     /* A side job as large as `b`, whose loads hide behind the product's arithmetic; or NULL. Only
      * with one tap, no table and no epilogue. */
     const kiln_cpu_blend *blend;

@@ -75,7 +75,8 @@ static kiln_status add_step(kiln_cpu_program *program, const kiln_node *const *n
     planned->precision = KILN_PRECISION_FP32;
     for (int i = 0; i < count; i++) {
         size_t used = strlen(planned->kernel);
-        snprintf(planned->kernel + used, sizeof planned->kernel - used, "%s%s", i ? " + " : "", names[i]);
+        snprintf(planned->kernel + used, sizeof planned->kernel - used, "%s%s", i ? " + " : "",
+                 names[i]);
     }
     int steps = program->steps.count;
     kiln_cpu_step step = {steps ? program->steps.items[steps - 1].end_phase : 0,

@@ -6,7 +6,6 @@
 #include "backend/cpu/machine.h"
 #include "backend/host.h"
 
-extern double X[16];
 /* One thread's part in a run. */
 typedef struct kiln_cpu_worker {
     const kiln_host_session *session;

@@ -31,8 +31,8 @@ kiln_status kiln_cpu_add_phase(kiln_cpu_program *program, kiln_cpu_phase phase, 
     phase.job = kiln_arena_copy(kiln_cpu_arena(program), phase.job, 1, job_size);
     if (!phase.job)
         return kiln_no_memory();
-    program->scratch_floats = kiln_max(
-        program->scratch_floats, kiln_round_up(phase.scratch_floats, KILN_CPU_MAX_LANES));
+    program->scratch_floats =
+        kiln_max(program->scratch_floats, kiln_round_up(phase.scratch_floats, KILN_CPU_MAX_LANES));
     program->shared_floats = kiln_max(program->shared_floats, phase.shared_floats);
     program->is_parallel |= phase.tasks > 1;
     return KILN_APPEND(kiln_cpu_arena(program), program->phases, phase);

@@ -65,7 +65,7 @@ static kiln_status add_steps(kiln_host_program *program) {
         scratch_bytes = kiln_max(scratch_bytes, kiln_host_reference_scratch(node));
     }
     program->scratch_bytes =
- kiln_round_up(scratch_bytes, KILN_CACHE_LINE) * kiln_host_device_of(program)->threads;
+        kiln_round_up(scratch_bytes, KILN_CACHE_LINE) * kiln_host_device_of(program)->threads;
     program->base.weight_bytes = kiln_host_constant_bytes(plan->graph);
     return kiln_plan_assign_memory(plan);
 }

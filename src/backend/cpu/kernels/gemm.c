@@ -179,18 +179,18 @@ INLINE void multiply_light_strips(const kiln_cpu_gemm *g, int row, int count, in
 #define FITS(rows, vectors) ((vectors) <= PANEL_VECTORS && (rows) * (vectors) <= ACCUMULATORS)
 #define EACH_ROWS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define EACH_SHAPE(X) EACH_ROWS(X, 1) EACH_ROWS(X, 2) EACH_ROWS(X, 3) EACH_ROWS(X, 4)
-#define DEFINE_SHAPE(rows, vectors)                                                          \
-    static void strip_##rows##x##vectors(const kiln_cpu_gemm *g, int row, side_jobs *jobs) { \
-        if (!FITS(rows, vectors))                                                            \
-            return;                                                                          \
-        if (jobs->blended < jobs->blend_end)                                                 \
-            multiply_and_blend(g, row, jobs, rows, vectors);                                 \
-        else                                                                                 \
-            multiply_strip(g, row, jobs, rows, vectors);                                     \
-    } \
+#define DEFINE_SHAPE(rows, vectors)                                                           \
+    static void strip_##rows##x##vectors(const kiln_cpu_gemm *g, int row, side_jobs *jobs) {  \
+        if (!FITS(rows, vectors))                                                             \
+            return;                                                                           \
+        if (jobs->blended < jobs->blend_end)                                                  \
+            multiply_and_blend(g, row, jobs, rows, vectors);                                  \
+        else                                                                                  \
+            multiply_strip(g, row, jobs, rows, vectors);                                      \
+    }                                                                                         \
     static void light_strips_##rows##x##vectors(const kiln_cpu_gemm *g, int row, int count) { \
-        if (FITS(rows, vectors)) \
-            multiply_light_strips(g, row, count, rows, vectors); \
+        if (FITS(rows, vectors))                                                              \
+            multiply_light_strips(g, row, count, rows, vectors);                              \
     }
 #define LIST_SHAPE(rows, vectors) {strip_##rows##x##vectors, light_strips_##rows##x##vectors},
 

@@ -59,7 +59,8 @@ INLINE void slide_vector(form f, const kiln_cpu_sliding *s, cursors in, float *o
     for (int y = 0; y < f.size; y++) {
         UNROLL
         for (int x = 0; x < f.size; x++)
-            taps[y * f.size + x] = vec_load(s->weights + (y * f.size + x) * s->tap_stride + channel);
+            taps[y * f.size + x] =
+                vec_load(s->weights + (y * f.size + x) * s->tap_stride + channel);
         UNROLL
         for (int r = 0; r < f.rows; r++)
             sums[y][r] = bias;
@@ -121,9 +122,9 @@ INLINE void slide(const kiln_cpu_sliding *s, int size, int stride) {
     slide_rows((form){size, stride, 1}, s, row);
 }
 
-#define DEFINE_SLIDE(size, stride)                                                            \
+#define DEFINE_SLIDE(size, stride)                                                             \
     static __attribute__((noinline)) void slide_##size##_##stride(const kiln_cpu_sliding *s) { \
-        slide(s, size, stride);                                                               \
+        slide(s, size, stride);                                                                \
     }
 
 DEFINE_SLIDE(3, 1)
