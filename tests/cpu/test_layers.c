@@ -83,6 +83,15 @@ static kiln_tensor *add_conv(kiln_builder *b, dice *d, kiln_tensor *x, bool is_d
                      &(kiln_attrs){.conv = {w, groups}}, inputs, 3);
 }
 
+static kiln_tensor *add_shuffle(kiln_builder *b, dice *d, kiln_tensor *x) {
+    int32_t indices[40];
+    int count = roll(d, 1, KILN_COUNT_OF(indices)), channels = x->shape.dims[1];
+    for (int i = 0; i < count; i++)
+        indices[i] = roll(d, -channels, channels - 1);
+    kiln_tensor *inputs[] = {x, kiln_add_constant(b, KILN_INT32, KILN_SHAPE(count), indices)};
+    return kiln_emit(b, KILN_OP_GATHER, &(kiln_attrs){.axis = 1}, inputs, 2);
+}
+
 static kiln_tensor *add_layer(kiln_builder *b, dice *d, kiln_tensor *x) {
     int kind = roll(d, 0, 11);
     if (kind < 2) {
@@ -94,6 +103,8 @@ static kiln_tensor *add_layer(kiln_builder *b, dice *d, kiln_tensor *x) {
             pool.kind = KILN_POOL_MAX; /* no window is empty */
         return kiln_emit_pool(b, x, pool);
     }
+    if (kind == 2 && roll(d, 0, 1))
+        return add_shuffle(b, d, x);
     if (kind == 2)
         return kiln_emit(b, KILN_OP_LRN, &(kiln_attrs){.lrn = {2, 2, 0.1f, 0.75f, 1, -1}}, &x, 1);
     if (kind == 3 && roll(d, 0, 1)) {
@@ -191,7 +202,8 @@ static void stacks_match_the_reference(void **state) {
 
     const char *const wanted[] = {"winograd 4x4", "winograd 6x6", "dense",       "deconv",
                                   "stem + ",      "+ depthwise",  "+ pointwise", "+ pool",
-                                  "+ direct",     "+ winograd",   "+ lrn",       "small groups"};
+                                  "+ direct",     "+ winograd",   "+ lrn",       "small groups",
+                                  "+ shuffle"};
     for (size_t i = 0; i < KILN_COUNT_OF(wanted); i++) {
         if (!strstr(kernels_seen.data, wanted[i]))
             fail_msg("no stack ran '%s'", wanted[i]);

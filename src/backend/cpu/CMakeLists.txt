@@ -2,7 +2,7 @@ kiln_require(cpuinfo cpuinfo.h libcpuinfo-dev)
 
 target_sources(kiln_core PRIVATE
   backend.c chain.c conv.c deconv.c dense.c depthwise.c direct.c elementwise.c lines.c
-  lower.c machine.c matmul.c pack.c spatial.c stage.c team.c winograd.c)
+  lower.c machine.c matmul.c pack.c shuffle.c spatial.c stage.c team.c winograd.c)
 
 # The kernels are compiled once for each instruction set; machine.c chooses among them at run time.
 function(kiln_add_cpu_kernels isa)

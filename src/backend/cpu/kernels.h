@@ -168,6 +168,13 @@ typedef struct kiln_cpu_block {
     int64_t out_stride, in_strides[3];
 } kiln_cpu_block;
 
+/* Some lanes of an output vector, taken from `count` neighbouring columns of the input. */
+typedef struct kiln_cpu_pick {
+    int32_t lanes[KILN_CPU_MAX_LANES]; /* counted from column `first`; -1 for another pick's */
+    int first, count;
+    bool is_last; /* of its output vector */
+} kiln_cpu_pick;
+
 typedef enum kiln_cpu_formula {
     KILN_CPU_ADD, /* x + p, and so on */
     KILN_CPU_SUB,
@@ -227,6 +234,7 @@ typedef struct kiln_cpu_kernels {
     void (*activate)(const kiln_activation *activation, const kiln_cpu_block *block);
     void (*combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
     void (*copy)(const kiln_cpu_copy *copy);
+    void (*shuffle)(const kiln_cpu_pick *picks, const kiln_cpu_block *block);
 
     /* `divisor` is for a mean. */
     void (*reduce)(kiln_reduce_kind kind, float divisor, const kiln_cpu_lines *lines);

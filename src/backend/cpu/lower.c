@@ -28,7 +28,8 @@ static const lowering lowerings[KILN_OP_COUNT] = {
     [KILN_OP_POOL] = {kiln_cpu_make_pool},
     [KILN_OP_LRN] = {kiln_cpu_make_lrn},
     [KILN_OP_RESIZE] = {kiln_cpu_make_resize},
-    [KILN_OP_MATMUL] = {NULL, kiln_cpu_lower_matmul, NULL, kiln_cpu_matmul_layout},
+    [KILN_OP_MATMUL] = {NULL, kiln_cpu_lower_matmul},
+    [KILN_OP_GATHER] = {kiln_cpu_make_shuffle, NULL, kiln_cpu_is_shuffle},
     [KILN_OP_COPY] = {NULL, kiln_cpu_lower_copy},
     [KILN_OP_ACTIVATION] = {NULL, kiln_cpu_lower_copy},
     [KILN_OP_AFFINE] = {NULL, kiln_cpu_lower_affine},
@@ -52,7 +53,8 @@ static const lowering *lowering_of(const kiln_node *node) {
         return found;
     bool fits = found->add_phases || (found->make_stage && !node->inputs[0]->is_constant);
     fits = fits && holds_floats(node->outputs[0]);
-    for (int i = 0; i < node->input_count && fits; i++)
+    int value_inputs = node->op == KILN_OP_GATHER ? 1 : node->input_count;
+    for (int i = 0; i < value_inputs && fits; i++)
         fits = holds_floats(node->inputs[i]);
     return fits && (!found->accepts || found->accepts(node)) ? found : NULL;
 }

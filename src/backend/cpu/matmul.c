@@ -1,59 +1,101 @@
-/* Products of two tensors. The right one may change between runs and have any strides, so each
- * task packs the panel of it that it needs. */
+/* Products of two tensors, with any strides. The right one may change between runs, so each task
+ * packs the panel of it that it needs. */
 #include "backend/cpu/program.h"
+#include "graph/ops.h"
 
 /* Packing a panel costs as much as multiplying it by a few rows, so a task has many. */
 #define LEAST_ROWS 64
+/* Rows whose floats are not neighbours pass through the scratch, this many at a time. */
+#define STAGED_ROWS 48
 
 typedef struct matmul_job {
     const kiln_view *a, *b, *out;
     int64_t rows, depth, columns;
     int64_t panel_columns, panels, row_blocks, blocks;
+    float scale;
     int tasks;
 } matmul_job;
 
-kiln_layout kiln_cpu_matmul_layout(const kiln_node *node, int slot) {
-    (void)node;
-    return slot == 1 ? KILN_LAYOUT_ANY : KILN_LAYOUT_DENSE;
-}
+typedef struct matrix {
+    float *data;
+    int64_t row_stride, column_stride;
+} matrix;
 
-/* The start of an operand's matrix, for the output's matrix of that index. */
-static float *matrix_of(const matmul_job *job, const kiln_cpu_worker *worker, const kiln_view *view,
+/* An operand's matrix, for the output's matrix of that index. */
+static matrix matrix_of(const matmul_job *job, const kiln_cpu_worker *worker, const kiln_view *view,
                         int64_t index) {
+    int rank = view->shape.rank;
     float *data = kiln_host_address(worker->session, view);
-    for (int axis = view->shape.rank - 3; axis >= 0; axis--) {
+    for (int axis = rank - 3; axis >= 0; axis--) {
         int64_t size = job->out->shape.dims[axis];
         data += view->shape.dims[axis] == 1 ? 0 : index % size * view->strides[axis];
         index /= size;
     }
-    return data;
+    return (matrix){data, view->strides[rank - 2], view->strides[rank - 1]};
+}
+
+static matrix corner_at(matrix m, int64_t row, int64_t column) {
+    m.data += row * m.row_stride + column * m.column_stride;
+    return m;
+}
+
+static void copy_matrix(const kiln_cpu_worker *worker, int rows, int columns, matrix to,
+                        matrix from) {
+    worker->kernels->copy(&(kiln_cpu_copy){.rows = rows,
+                                           .columns = columns,
+                                           .out = to.data,
+                                           .in = from.data,
+                                           .out_strides = {to.row_stride, to.column_stride},
+                                           .in_strides = {from.row_stride, from.column_stride}});
+}
+
+/* The scratch holds the panel, then staged rows of the left operand, then those of the output. */
+static void multiply_rows(const matmul_job *job, const kiln_cpu_worker *worker, int rows,
+                          int columns, matrix a, matrix out) {
+    matrix left = a, sums = out;
+    float *room = worker->scratch + job->depth * job->panel_columns;
+    if (a.column_stride != 1) {
+        left = (matrix){room, job->depth, 1};
+        copy_matrix(worker, rows, job->depth, left, a);
+    }
+    if (out.column_stride != 1)
+        sums = (matrix){room + STAGED_ROWS * job->depth, job->panel_columns, 1};
+    worker->kernels->gemm(
+        &(kiln_cpu_gemm){.rows = rows,
+                         .columns = columns,
+                         .taps = 1,
+                         .depth = job->depth,
+                         .a = left.data,
+                         .row_stride = left.row_stride,
+                         .b = worker->scratch,
+                         .target = {.data = sums.data, .stride = sums.row_stride}});
+    if (out.column_stride != 1)
+        copy_matrix(worker, rows, columns, out, sums);
 }
 
 static void multiply_block(const matmul_job *job, const kiln_cpu_worker *worker, int64_t block) {
     int64_t column = block % job->panels * job->panel_columns;
     int64_t row_block = block / job->panels % job->row_blocks;
-    int64_t matrix = block / job->panels / job->row_blocks;
-    int64_t row = kiln_cpu_cut(job->rows, job->row_blocks, row_block);
+    int64_t index = block / job->panels / job->row_blocks;
     int columns = kiln_min(job->panel_columns, job->columns - column);
-    int64_t width = kiln_round_up(columns, worker->kernels->lanes);
-    const int64_t *b_strides = job->b->strides + job->b->shape.rank - 2;
-    worker->kernels->copy(
-        &(kiln_cpu_copy){.rows = job->depth,
-                         .columns = columns,
-                         .out = worker->scratch,
-                         .in = matrix_of(job, worker, job->b, matrix) + column * b_strides[1],
-                         .out_strides = {width, 1},
-                         .in_strides = {b_strides[0], b_strides[1]}});
-    worker->kernels->gemm(&(kiln_cpu_gemm){
-        .rows = kiln_cpu_cut(job->rows, job->row_blocks, row_block + 1) - row,
-        .columns = columns,
-        .taps = 1,
-        .depth = job->depth,
-        .a = matrix_of(job, worker, job->a, matrix) + row * job->depth,
-        .row_stride = job->depth,
-        .b = worker->scratch,
-        .target = {.data = matrix_of(job, worker, job->out, matrix) + row * job->columns + column,
-                   .stride = job->columns}});
+    matrix panel = {worker->scratch, kiln_round_up(columns, worker->kernels->lanes), 1};
+    copy_matrix(worker, job->depth, columns, panel,
+                corner_at(matrix_of(job, worker, job->b, index), 0, column));
+    if (job->scale != 1) {
+        kiln_cpu_block all = {.rows = job->depth,
+                              .columns = columns,
+                              .out = panel.data,
+                              .in = {panel.data},
+                              .out_stride = panel.row_stride,
+                              .in_strides = {panel.row_stride}};
+        worker->kernels->activate(&(kiln_activation){KILN_ACT_LINEAR, job->scale}, &all);
+    }
+    matrix a = matrix_of(job, worker, job->a, index), out = matrix_of(job, worker, job->out, index);
+    int64_t end = kiln_cpu_cut(job->rows, job->row_blocks, row_block + 1);
+    for (int64_t row = kiln_cpu_cut(job->rows, job->row_blocks, row_block); row < end;
+         row += STAGED_ROWS)
+        multiply_rows(job, worker, kiln_min(STAGED_ROWS, end - row), columns, corner_at(a, row, 0),
+                      corner_at(out, row, column));
 }
 
 static void run_blocks(const void *context, const kiln_cpu_worker *worker, int task) {
@@ -72,7 +114,9 @@ kiln_status kiln_cpu_lower_matmul(kiln_cpu_program *program, const kiln_node *no
     job.rows = shape->dims[shape->rank - 2];
     job.columns = shape->dims[shape->rank - 1];
     job.depth = job.a->shape.dims[shape->rank - 1];
-    job.panel_columns = (int64_t)kernels->panel_vectors * kernels->lanes;
+    job.scale = kiln_matmul_scale(node);
+    job.panel_columns = kernels->lanes * kiln_min(kernels->panel_vectors,
+                                                  kiln_ceil_div(job.columns, kernels->lanes));
     job.panels = kiln_ceil_div(job.columns, job.panel_columns);
 
     double cycles = (double)kiln_shape_elements(shape) * job.depth / (2 * kernels->lanes);
@@ -81,7 +125,7 @@ kiln_status kiln_cpu_lower_matmul(kiln_cpu_program *program, const kiln_node *no
     job.row_blocks = kiln_max(1, kiln_min(kiln_ceil_div(wanted, panels), job.rows / LEAST_ROWS));
     job.blocks = panels * job.row_blocks;
     job.tasks = kiln_min(job.blocks, wanted);
-    int64_t width = kiln_min(job.panel_columns, kiln_round_up(job.columns, kernels->lanes));
-    kiln_cpu_phase phase = {run_blocks, &job, job.tasks, job.depth * width};
+    int64_t scratch = job.depth * job.panel_columns + STAGED_ROWS * (job.depth + job.panel_columns);
+    kiln_cpu_phase phase = {run_blocks, &job, job.tasks, scratch};
     return kiln_cpu_add_phase(program, phase, sizeof job);
 }

@@ -107,7 +107,6 @@ bool kiln_cpu_accepts_lines(const kiln_node *node);
 kiln_layout kiln_cpu_lines_layout(const kiln_node *node, int slot);
 kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *node);
 
-kiln_layout kiln_cpu_matmul_layout(const kiln_node *node, int slot);
 kiln_status kiln_cpu_lower_matmul(kiln_cpu_program *program, const kiln_node *node);
 
 #endif

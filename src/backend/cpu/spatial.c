@@ -75,12 +75,7 @@ kiln_status kiln_cpu_make_pool(kiln_cpu_program *program, const kiln_node *node,
 }
 
 static void compute_lrn(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
-    kiln_cpu_block block = {.rows = part->end - part->first,
-                            .columns = stage->out.channels,
-                            .out = kiln_cpu_pixel(&part->out, part->first),
-                            .in = {kiln_cpu_pixel(&part->in, part->first)},
-                            .out_stride = part->out.pitch,
-                            .in_strides = {part->in.pitch}};
+    kiln_cpu_block block = kiln_cpu_pixel_block(stage, part);
     kiln_lrn_attrs lrn = stage->node->attrs.lrn;
     lrn.before = kiln_min(lrn.before, block.columns);
     lrn.after = kiln_min(lrn.after, block.columns);

@@ -81,6 +81,17 @@ typedef struct kiln_cpu_rows {
 kiln_cpu_rows kiln_cpu_rows_under(const kiln_cpu_stage *stage, const kiln_cpu_part *part,
                                   int64_t unit);
 
+/* The input and output of a part whose units are pixels. */
+static inline kiln_cpu_block kiln_cpu_pixel_block(const kiln_cpu_stage *stage,
+                                                  const kiln_cpu_part *part) {
+    return (kiln_cpu_block){.rows = part->end - part->first,
+                            .columns = stage->out.channels,
+                            .out = kiln_cpu_pixel(&part->out, part->first),
+                            .in = {kiln_cpu_pixel(&part->in, part->first)},
+                            .out_stride = part->out.pitch,
+                            .in_strides = {part->in.pitch}};
+}
+
 /* A part with all panels and no units. A tensor that a chain keeps to itself has no address, so
  * the caller says which of the input and the output to look up. */
 kiln_cpu_part kiln_cpu_bind(const kiln_cpu_stage *stage, const kiln_cpu_worker *worker,
@@ -100,7 +111,7 @@ double kiln_cpu_chain_gain(const kiln_cpu_program *program, kiln_cpu_stage *cons
                            int count);
 kiln_status kiln_cpu_add_chain(kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count);
 
-/* conv.c and spatial.c */
+/* conv.c, spatial.c and shuffle.c */
 kiln_layout kiln_cpu_conv_layout(const kiln_node *node, int slot);
 kiln_status kiln_cpu_make_conv(kiln_cpu_program *program, const kiln_node *node,
                                kiln_cpu_stage **out_stage);
@@ -110,5 +121,8 @@ kiln_status kiln_cpu_make_lrn(kiln_cpu_program *program, const kiln_node *node,
                               kiln_cpu_stage **out_stage);
 kiln_status kiln_cpu_make_resize(kiln_cpu_program *program, const kiln_node *node,
                                  kiln_cpu_stage **out_stage);
+bool kiln_cpu_is_shuffle(const kiln_node *node);
+kiln_status kiln_cpu_make_shuffle(kiln_cpu_program *program, const kiln_node *node,
+                                  kiln_cpu_stage **out_stage);
 
 #endif

@@ -1,6 +1,8 @@
 /* Copies between any strides. */
 #include "backend/cpu/kernels/exports.h"
 
+#define SHUFFLED_ROWS 8
+
 typedef float quad __attribute__((vector_size(16), aligned(4)));
 
 #ifdef __clang__
@@ -99,4 +101,35 @@ void KERNEL(copy)(const kiln_cpu_copy *copy) {
         copy_transposed(p);
     else
         copy_corner(*copy, 0, 0);
+}
+
+/* For a constant number of rows. */
+INLINE void shuffle_rows(const kiln_cpu_pick *pick, const kiln_cpu_block *b, int row, int rows) {
+    const float *in = b->in[0] + row * b->in_strides[0];
+    for (int c = 0; c < b->columns; c += LANES) {
+        vec results[SHUFFLED_ROWS] = {0};
+        do {
+            ivec lanes;
+            memcpy(&lanes, pick->lanes, sizeof lanes);
+            UNROLL
+            for (int r = 0; r < rows; r++) {
+                vec source = vec_load_part(in + r * b->in_strides[0] + pick->first, pick->count);
+                results[r] =
+                    vec_select(lanes >= 0, vec_permute(source, lanes & (LANES - 1)), results[r]);
+            }
+        } while (!pick++->is_last);
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            vec_store_part(b->out + (row + r) * b->out_stride + c, results[r],
+                           lanes_of(b->columns - c));
+    }
+}
+
+void KERNEL(shuffle)(const kiln_cpu_pick *picks, const kiln_cpu_block *block) {
+    const kiln_cpu_block local = *block;
+    int row = 0;
+    for (; row + SHUFFLED_ROWS <= local.rows; row += SHUFFLED_ROWS)
+        shuffle_rows(picks, &local, row, SHUFFLED_ROWS);
+    for (; row < local.rows; row++)
+        shuffle_rows(picks, &local, row, 1);
 }

@@ -20,6 +20,7 @@ const kiln_cpu_kernels KERNEL(kernels) = {
     .activate = KERNEL(activate),
     .combine = KERNEL(combine),
     .copy = KERNEL(copy),
+    .shuffle = KERNEL(shuffle),
     .reduce = KERNEL(reduce),
     .softmax = KERNEL(softmax),
     .normalize = KERNEL(normalize),
