@@ -19,14 +19,14 @@ typedef struct kiln_model kiln_model;
 typedef struct kiln_engine kiln_engine;
 typedef struct kiln_context kiln_context;
 
-/* Such as "1.2.0". A static string; any thread. */
+/* Such as "0.1.0". A static string; any thread. */
 KILN_API const char *kiln_version(void);
 
 /* ---- Models ---- */
 
-/* `path` is a .prototxt, .cfg, .onnx or .kiln file, or a built-in name. `weights_path` is a
- * .caffemodel or .weights file, or NULL. The files are mapped: until the model is closed
- * they may be deleted or renamed over, but not rewritten in place. Any thread. */
+/* `path` is a .prototxt, .cfg, .onnx or .kiln file, a DeepStream configuration, or a built-in name.
+ * `weights_path` is a .caffemodel or .weights file, or NULL. The files are mapped: until the model
+ * is closed they may be deleted or renamed over, but not rewritten in place. Any thread. */
 KILN_API kiln_status kiln_model_open(const char *path, const char *weights_path,
                                      kiln_model **out_model);
 

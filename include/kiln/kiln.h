@@ -19,7 +19,8 @@
  *   - Arguments are only borrowed for the call, unless the function says otherwise.
  *   - The caller owns what comes back through an `out_` pointer. On failure that is NULL.
  *   - Functions that close, destroy or free accept NULL.
- *   - Any number of threads may use an object that is passed as const.
+ *   - Any number of threads may use an object that is passed as const. "Any thread" marks a
+ * function that may also be called from several at once.
  *   - Build engines after a fork(), not before: a child has no GPU context and no worker threads.
  *   - Before 1.0, a minor release may change these structs. The soname changes with it. */
 #ifndef KILN_KILN_H

@@ -23,12 +23,13 @@ typedef enum kiln_code {
     KILN_CANCELLED,
 } kiln_code;
 
+/* KILN_OK for NULL. Any thread. */
 KILN_API kiln_code kiln_status_code(kiln_status status);
 
-/* Names the file, the line or layer, and the cause. Valid until the status is freed. */
+/* Names the file, the line or layer, and the cause. Valid until the status is freed. Any thread. */
 KILN_API const char *kiln_status_message(kiln_status status);
 
-/* Accepts NULL. */
+/* Accepts NULL. Any thread, not only the one that got the status. */
 KILN_API void kiln_status_free(kiln_status status);
 
 #ifdef __cplusplus

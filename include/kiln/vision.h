@@ -17,7 +17,7 @@ extern "C" {
 
 /* ---- Images ---- */
 
-/* Upright, 8-bit RGB. Any thread may make one. */
+/* Upright, 8-bit RGB. It never changes, so any thread may make one and any number read it. */
 typedef struct kiln_image kiln_image;
 
 /* Larger pictures are refused before they are decoded. */
@@ -33,10 +33,14 @@ typedef struct kiln_pixels {
 /* JPEG, PNG or BMP, told apart by content, and turned as its EXIF orientation says. */
 KILN_API kiln_status kiln_image_load(const char *path, kiln_image **out_image);
 KILN_API kiln_status kiln_image_decode(const void *bytes, size_t size, kiln_image **out_image);
+
 /* Copies the pixels. */
 KILN_API kiln_status kiln_image_from_pixels(const kiln_pixels *pixels, kiln_image **out_image);
+
 /* Valid until the image is freed. */
 KILN_API kiln_pixels kiln_image_pixels(const kiln_image *image);
+
+/* No other call may be using the image. */
 KILN_API void kiln_image_free(kiln_image *image);
 
 /* ---- Options ---- */
@@ -74,7 +78,7 @@ typedef struct kiln_vision_info {
 } kiln_vision_info;
 
 /* ---- Detection ----
- * One thread at a time may use a detector or a classifier. */
+ * One thread at a time may run a detector or a classifier. */
 
 typedef struct kiln_detector kiln_detector;
 
@@ -91,11 +95,21 @@ typedef struct kiln_boxes {
     int count;
 } kiln_boxes;
 
-/* Of the build options' batch sizes, the first is used. The model may be closed afterwards. */
+/* Of the build options' batch sizes, the first is used. The model may be closed afterwards. Any
+ * thread. */
 KILN_API kiln_status kiln_detector_create(const kiln_model *model, const kiln_build_options *build,
                                           const kiln_vision_options *options,
                                           kiln_detector **out_detector);
+
+/* A detector for one more thread, on the engine and the settings of the one that was created, which
+ * must outlive it. Any thread, also while `original` runs. */
+KILN_API kiln_status kiln_detector_share(const kiln_detector *original,
+                                         kiln_detector **out_detector);
+
+/* No other call may be using the detector. */
 KILN_API void kiln_detector_destroy(kiln_detector *detector);
+
+/* Any thread. */
 KILN_API kiln_vision_info kiln_detector_describe(const kiln_detector *detector);
 
 /* Takes any number of images, and fills one result for each. The boxes are the detector's, and are
@@ -123,6 +137,8 @@ KILN_API kiln_status kiln_classifier_create(const kiln_model *model,
                                             const kiln_build_options *build,
                                             const kiln_vision_options *options,
                                             kiln_classifier **out_classifier);
+KILN_API kiln_status kiln_classifier_share(const kiln_classifier *original,
+                                           kiln_classifier **out_classifier);
 KILN_API void kiln_classifier_destroy(kiln_classifier *classifier);
 KILN_API kiln_vision_info kiln_classifier_describe(const kiln_classifier *classifier);
 KILN_API kiln_status kiln_classifier_run(kiln_classifier *classifier,

@@ -1,10 +1,11 @@
-/* The public detector and classifier: each a pipeline with one lane. */
+/* The public detector and classifier: each one lane of a pipeline. */
 #include "vision/pipeline.h"
 
 #include <stdlib.h>
 
 typedef struct runner {
     kiln_pipeline *pipeline;
+    bool borrows_pipeline;
     kiln_lane *lane;
     kiln_arena results; /* of the last run */
 } runner;
@@ -21,25 +22,35 @@ static void destroy(runner *self) {
     if (!self)
         return;
     kiln_lane_destroy(self->lane);
-    kiln_pipeline_destroy(self->pipeline);
+    if (!self->borrows_pipeline)
+        kiln_pipeline_destroy(self->pipeline);
     kiln_arena_free(&self->results);
     free(self);
 }
 
-static kiln_status create(const kiln_model *model, const kiln_build_options *build,
-                          const kiln_vision_options *options, kiln_task task, runner **out_runner) {
+/* On failure, a pipeline that is not borrowed is destroyed. */
+static kiln_status add_lane(kiln_pipeline *pipeline, bool borrows, runner **out_runner) {
     *out_runner = NULL;
     runner *self = calloc(1, sizeof *self);
-    if (!self)
+    if (!self) {
+        kiln_pipeline_destroy(borrows ? NULL : pipeline);
         return kiln_no_memory();
-    kiln_status status = kiln_pipeline_create(model, build, options, task, 1, &self->pipeline);
-    if (!status)
-        status = kiln_lane_create(self->pipeline, &self->lane);
+    }
+    *self = (runner){.pipeline = pipeline, .borrows_pipeline = borrows};
+    kiln_status status = kiln_lane_create(pipeline, &self->lane);
     if (status)
         destroy(self);
     else
         *out_runner = self;
     return status;
+}
+
+static kiln_status create(const kiln_model *model, const kiln_build_options *build,
+                          const kiln_vision_options *options, kiln_task task, runner **out_runner) {
+    *out_runner = NULL;
+    kiln_pipeline *pipeline;
+    KILN_TRY(kiln_pipeline_create(model, build, options, task, 1, &pipeline));
+    return add_lane(pipeline, false, out_runner);
 }
 
 static kiln_status run(runner *self, const kiln_image *const *images, int count,
@@ -67,6 +78,13 @@ kiln_status kiln_detector_create(const kiln_model *model, const kiln_build_optio
     return status;
 }
 
+kiln_status kiln_detector_share(const kiln_detector *original, kiln_detector **out_detector) {
+    runner *self;
+    kiln_status status = add_lane(original->base.pipeline, true, &self);
+    *out_detector = (kiln_detector *)self;
+    return status;
+}
+
 void kiln_detector_destroy(kiln_detector *detector) {
     destroy((runner *)detector);
 }
@@ -89,6 +107,14 @@ kiln_status kiln_classifier_create(const kiln_model *model, const kiln_build_opt
                                    kiln_classifier **out_classifier) {
     runner *self;
     kiln_status status = create(model, build, options, KILN_TASK_CLASSIFY, &self);
+    *out_classifier = (kiln_classifier *)self;
+    return status;
+}
+
+kiln_status kiln_classifier_share(const kiln_classifier *original,
+                                  kiln_classifier **out_classifier) {
+    runner *self;
+    kiln_status status = add_lane(original->base.pipeline, true, &self);
     *out_classifier = (kiln_classifier *)self;
     return status;
 }

@@ -107,11 +107,62 @@ static void threads_build_from_one_model(void **state) {
     check_threads("cpu", false);
 }
 
+typedef struct watcher {
+    const kiln_detector *original;
+    const kiln_image *image;
+    double sum; /* of the scores */
+    kiln_status status;
+} watcher;
+
+static void *watch(void *argument) {
+    watcher *self = argument;
+    kiln_detector *detector = NULL;
+    self->status = kiln_detector_share(self->original, &detector);
+    for (int run = 0; run < RUNS && !self->status; run++) {
+        kiln_boxes boxes = {0};
+        self->status = kiln_detector_run(detector, &self->image, 1, &boxes);
+        for (int i = 0; i < boxes.count; i++)
+            self->sum += boxes.items[i].score;
+    }
+    kiln_detector_destroy(detector);
+    return NULL;
+}
+
+static void threads_share_a_detector_and_an_image(void **state) {
+    (void)state;
+    static const uint8_t colours[] = {0, 90, 255, 200, 10, 30, 70, 140, 210, 255, 255, 0};
+    kiln_model *model = NULL;
+    kiln_detector *detector = NULL;
+    kiln_image *image = NULL;
+    kiln_build_options options = {.device = "cpu", .threads = 1};
+    assert_null(kiln_model_open(NET ".cfg", NET ".weights", &model));
+    assert_null(kiln_detector_create(model, &options, NULL, &detector));
+    assert_null(kiln_image_from_pixels(&(kiln_pixels){colours, 2, 2}, &image));
+    kiln_model_close(model);
+
+    watcher watchers[THREADS], alone = {detector, image};
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        watchers[i] = alone;
+        assert_int_equal(pthread_create(&threads[i], NULL, watch, &watchers[i]), 0);
+    }
+    watch(&alone);
+    assert_true(alone.sum > 0);
+    for (int i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+        assert_null(watchers[i].status);
+        assert_true(watchers[i].sum == alone.sum);
+    }
+    kiln_image_free(image);
+    kiln_detector_destroy(detector);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_build_from_one_model),
         cmocka_unit_test(threads_share_a_cpu_engine),
         cmocka_unit_test(threads_share_a_reference_engine),
+        cmocka_unit_test(threads_share_a_detector_and_an_image),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
