@@ -1,11 +1,14 @@
-"""What Python and Ray add to the C API's time: per call, and from a folder of JPEGs to boxes.
+"""The same work through the command, the C API, Python and Ray. It needs the tests' build.
 
-python bench/interfaces.py calls MODEL [WEIGHTS] [--device cuda]
-python bench/interfaces.py pictures MODEL WEIGHTS --folder DIR [--ray ADDRESS]
+calls: the median time of a synchronous run on the caller's own memory, in C and in Python.
+pictures: from a folder of JPEGs to boxes, each as a whole process with its start and its build.
+
+GPU kernels are not tuned, so that every interface runs the same ones.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -18,68 +21,93 @@ import numpy as np
 
 import kiln
 
+BUILD = Path(__file__).resolve().parent.parent / "build"
+CALLS = 2000
+
+PYTHON_JOB = """
+import sys, concurrent.futures, kiln
+device, threads, *files = sys.argv[1:]
+detector = kiln.Detector(*files, device=device, threads=1, tune=False)
+with concurrent.futures.ThreadPoolExecutor(int(threads)) as pool:
+    list(pool.map(detector, sys.stdin.read().splitlines()))
+"""
+
+
+def run(*command: object, stdin: str = "") -> str:
+    words = list(map(str, command))
+    result = subprocess.run(words, input=stdin, capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return result.stdout
+
 
 def median_microseconds(call: Callable[[], object]) -> float:
     times = []
-    for _ in range(5000):
+    for _ in range(CALLS):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times) * 1e6
 
 
-def compare_calls(args: argparse.Namespace) -> None:
-    engine = kiln.Engine(*args.files, device=args.device, threads=1, seeded_weights=True)
-    array = np.random.default_rng(0).uniform(-1, 1, engine.inputs[0].shape).astype(np.float32)
-    in_c = engine.profile(runs=5000).report["host_latency_ms"]["median"] * 1000
-    print(f"C API, host memory    {in_c:8.1f} µs")
-    print(f"Python, NumPy         {median_microseconds(lambda: engine.run(array)):8.1f} µs")
+def compare_calls(model: str, args: argparse.Namespace) -> None:
+    lines = run(args.c_api, "calls", args.device, model).splitlines()
+    in_c = [statistics.median(json.loads(line)) for line in lines]
+    engine = kiln.Engine(model, device=args.device, threads=1, tune=False, seeded_weights=True)
+    array = np.full(engine.inputs[0].shape, 0, np.float32)
+    rows = {"NumPy arrays": (in_c[0], median_microseconds(lambda: engine.run(array)))}
     if args.device == "cuda":
         import torch
 
         tensor = torch.from_numpy(array).cuda()
-        print(f"Python, CUDA tensors  {median_microseconds(lambda: engine.run(tensor)):8.1f} µs")
-
-
-def seconds(*command: object) -> float:
-    start = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
-    return time.perf_counter() - start
+        out = engine.run(tensor)
+        rows["CUDA tensors, out="] = (
+            in_c[1],
+            median_microseconds(lambda: engine.run(tensor, out=out)),
+        )
+        rows["CUDA tensors, new"] = in_c[1], median_microseconds(lambda: engine.run(tensor))
+    print(f"{model} on {engine.device}, with {len(engine.outputs)} output(s)")
+    for name, (c, python) in rows.items():
+        print(f"  {name:20} C {c:7.1f} µs, Python {python:7.1f} µs, {python - c:+.1f}")
 
 
 def compare_pictures(args: argparse.Namespace) -> None:
-    """Each on one core, from the start of the job to its end."""
-    paths = sorted(args.folder.rglob("*.jpg"))
-    scripts = Path(sys.executable).parent
-    common = ["detect", *args.files, args.folder, "--device", "cpu", "--threads", 1]
-    times = {}
+    paths = sorted(args.folder.glob("*.jpg"))
+    listed = "".join(f"{path}\n" for path in paths)
+    cores = len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as scratch:
-        out = Path(scratch)
-        times["kiln detect"] = seconds("taskset", 1, scripts / "kiln", *common, "--json", out / "a")
-        assert len(json.loads((out / "a").read_text())["images"]) == len(paths)
-
-        start = time.perf_counter()
-        detector = kiln.Detector(*args.files, device="cpu", threads=1)
-        for path in paths:
-            detector(path)
-        times["kiln.Detector"] = time.perf_counter() - start
-
-        if args.ray:
-            cluster = ["--address", args.ray, "--workers", 1]
-            times["kiln-ray"] = seconds(scripts / "kiln-ray", *common, *cluster, "-o", out / "b")
-    for name, elapsed in times.items():
-        print(f"{name:14} {len(paths) / elapsed:8.1f} pictures/s ({elapsed:.1f} s)")
+        detect = ["detect", *args.files, args.folder, "--device", args.device, "--no-tune"]
+        jobs = {
+            "command": [args.program, *detect, "--json", f"{scratch}/boxes.json"],
+            "c": [args.c_api, "pictures", args.device, cores, *args.files],
+            "python": [sys.executable, "-c", PYTHON_JOB, args.device, cores, *args.files],
+            "ray": [sys.executable, "-m", "kiln._ray_command", *detect, "-o", f"{scratch}/boxes"],
+        }
+        for name in args.through.split(","):
+            start = time.perf_counter()
+            run(*jobs[name], stdin=listed)
+            seconds = time.perf_counter() - start
+            print(f"{name:8} {len(paths) / seconds:8.1f} pictures/s ({seconds:.1f} s)", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("what", choices=["calls", "pictures"])
-    parser.add_argument("files", nargs="+")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--folder", type=Path, default=Path())
-    parser.add_argument("--ray", help="the address of a running cluster")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("what", choices=["calls", "pictures"])
+    add("files", nargs="+", help="for calls, models; for pictures, a model and its weights")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--folder", type=Path, default=Path())
+    add("--through", default="command,c,python", help="add `ray` if a cluster is running")
+    add("--program", default=BUILD / "kiln")
+    add("--c-api", default=BUILD / "bench" / "c_api")
     args = parser.parse_args()
-    (compare_calls if args.what == "calls" else compare_pictures)(args)
+    if args.what == "pictures":
+        compare_pictures(args)
+    else:
+        for model in args.files:
+            compare_calls(model, args)
 
 
 if __name__ == "__main__":

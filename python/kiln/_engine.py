@@ -2,19 +2,18 @@
 
 import math
 import os
-from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kiln import _cuda, _native
-from kiln._options import FilePath, Handle, Options, open_model, pack_build, pack_vision
+from kiln import _native
+from kiln._arrays import Shape, library_of
+from kiln._options import FilePath, Options, open_model, pack_build
+from kiln._pool import Pool
 from kiln._profile import Profile
-from kiln._vision import Box, Class, Looker, Picture
-
-Shape = tuple[int, ...]
+from kiln._vision import Box, Class, Finder, Picture, Pictures
 
 
 class Port(NamedTuple):
@@ -25,21 +24,13 @@ class Port(NamedTuple):
     dtype: str
 
 
-def to_array(value: Any, dtype: str) -> NDArray[Any]:
-    """Dense values of the type, copied only if they are not that already."""
-    is_foreign = not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
-    array = np.from_dlpack(value) if is_foreign else np.asarray(value)
-    array = array.astype(dtype, order="C", casting="same_kind", copy=False)
-    return array if array.flags.aligned else array.copy()
-
-
 def filled_part(array: NDArray[Any], shape: Shape) -> NDArray[Any]:
     """An output such as SSD's detections fills only as many rows as were found."""
     return array.ravel()[: math.prod(shape)].reshape(shape)
 
 
 def in_port_order(values: Any, ports: list[Port], what: str) -> list[Any]:
-    if not isinstance(values, np.ndarray) and isinstance(values, Mapping):
+    if hasattr(values, "keys"):  # quicker than a test for Mapping
         if values.keys() == {port.name for port in ports}:
             return [values[port.name] for port in ports]
     elif len(ports) == 1:
@@ -62,7 +53,7 @@ class Engine:
         self.model, self.device, _, is_seeded = _native.describe(self._handle)
         self._only_times = is_seeded and not options.get("seeded_weights")
         self.inputs, self.outputs = self._ports(0)
-        self._idle_contexts: list[Handle] = []
+        self._contexts = Pool(partial(_native.create_context, self._handle))
         self._known_shapes: dict[tuple[Shape, ...], tuple[int, list[Port]]] = {}
 
     @property
@@ -76,30 +67,22 @@ class Engine:
     def run(self, inputs: Any, *, out: Any = None) -> dict[str, Any]:
         """Runs an array, or a dict of arrays by name, of any batch up to the engine's largest.
 
-        It gives new NumPy arrays by output name. For DLPack tensors on a GPU nothing is copied, and
-        the results are `out`'s tensors, or new ones if the inputs are PyTorch's.
+        It gives new NumPy arrays by output name. DLPack tensors on a GPU are read where they lie,
+        and give tensors there: those of `out`, or else new ones of PyTorch or CuPy.
         """
         if self._only_times:
             raise ValueError(f"{self.model} has no weights: give them, or seeded_weights=True")
         values = in_port_order(inputs, self.inputs, "inputs")
-        if not isinstance(values[0], np.ndarray) and _cuda.is_on_gpu(values[0]):
+        if library_of(type(values[0])).is_on_gpu(values[0]):
             return self._run_on_gpu(values, out)
         if out is not None:
             raise ValueError("`out` is for tensors on a GPU")
-
-        arrays = [to_array(v, port.dtype) for v, port in zip(values, self.inputs, strict=True)]
-        batch, ports = self._fit(tuple([array.shape for array in arrays]))
-        results = [np.empty(port.shape, port.dtype) for port in ports]
-        shapes = self._submit(batch, arrays + results, on_device=False)
-        return {
-            port.name: array if shape == port.shape else filled_part(array, shape)
-            for port, array, shape in zip(ports, results, shapes, strict=True)
-        }
+        return self._run_on_host(values)
 
     @overload
     def detect(self, pictures: Picture) -> list[Box]: ...
     @overload
-    def detect(self, pictures: list[Any] | tuple[Picture, ...]) -> list[list[Box]]: ...
+    def detect(self, pictures: Pictures) -> list[list[Box]]: ...
     def detect(self, pictures: Any) -> Any:
         """As kiln.Detector, which the first call builds with the engine's options."""
         return self._detector(pictures)
@@ -107,7 +90,7 @@ class Engine:
     @overload
     def classify(self, pictures: Picture) -> list[Class]: ...
     @overload
-    def classify(self, pictures: list[Any] | tuple[Picture, ...]) -> list[list[Class]]: ...
+    def classify(self, pictures: Pictures) -> list[list[Class]]: ...
     def classify(self, pictures: Any) -> Any:
         """As kiln.Classifier, which the first call builds with the engine's options."""
         return self._classifier(pictures)
@@ -121,14 +104,12 @@ class Engine:
         _native.save(self._handle, self._model, os.fsencode(path))
 
     @cached_property
-    def _detector(self) -> Looker[Box]:
-        recipe = self._model, pack_build(self._options), pack_vision(self._options)
-        return Looker(_native.create_detector(*recipe), Box._make)
+    def _detector(self) -> Finder[Box]:
+        return Finder(Box, self._model, self._options)
 
     @cached_property
-    def _classifier(self) -> Looker[Class]:
-        recipe = self._model, pack_build(self._options), pack_vision(self._options)
-        return Looker(_native.create_classifier(*recipe), Class._make)
+    def _classifier(self) -> Finder[Class]:
+        return Finder(Class, self._model, self._options)
 
     def _ports(self, batch: int) -> tuple[list[Port], list[Port]]:
         inputs, outputs = _native.ports(self._handle, batch)
@@ -143,32 +124,43 @@ class Engine:
             if shapes == tuple(port.shape for port in inputs):
                 return self._known_shapes.setdefault(shapes, (batch, outputs))
         wanted = ", ".join(f"'{port.name}' of shape {port.shape}" for port in self.inputs)
-        found = ", ".join(map(str, shapes))
+        found = ", ".join(str(tuple(shape)) for shape in shapes)
         raise ValueError(f"the engine takes {wanted}, or a smaller batch, but was given {found}")
 
-    def _submit(self, batch: int, arrays: list[Any], on_device: bool) -> list[Shape]:
-        try:
-            context = self._idle_contexts.pop()
-        except IndexError:
-            context = _native.create_context(self._handle)
-        shapes = _native.run(context, batch, arrays, len(self.inputs), on_device)
-        self._idle_contexts.append(context)
-        return shapes
+    # These two are the cost of a call, so they use loops: a comprehension is a call of its own.
+
+    def _run_on_host(self, values: list[Any]) -> dict[str, Any]:
+        arrays, shapes, results = [], [], {}
+        for i, value in enumerate(values):
+            arrays.append(library_of(type(value)).dense_on_host(value, self.inputs[i].dtype))
+            shapes.append(arrays[i].shape)
+        batch, ports = self._fit(tuple(shapes))
+        for name, shape, dtype in ports:
+            results[name] = np.empty(shape, dtype)
+
+        context = self._contexts.take()
+        filled = _native.run_on_host(context, batch, [*arrays, *results.values()])
+        self._contexts.give_back(context)
+        for i, (name, shape, _) in enumerate(ports):
+            if filled[i] != shape:
+                results[name] = filled_part(results[name], filled[i])
+        return results
 
     def _run_on_gpu(self, values: list[Any], out: Any) -> dict[str, Any]:
-        def borrow(tensors: list[Any], ports: list[Port]) -> list[_cuda.Loan]:
-            pairs = zip(tensors, ports, strict=True)
-            return [_cuda.borrow(t, port.name, port.dtype, self.device) for t, port in pairs]
-
-        inputs = borrow(values, self.inputs)
-        batch, ports = self._fit(tuple([loan.shape for loan in inputs]))
+        tensors, shapes, results = [], [], {}
+        for i, value in enumerate(values):
+            tensors.append(library_of(type(value)).dense_on_gpu(value, self.inputs[i].dtype))
+            shapes.append(value.shape)
+        batch, ports = self._fit(tuple(shapes))
         if out is None:
-            results = [_cuda.allocate_beside(values[0], port.shape, port.dtype) for port in ports]
+            library = library_of(type(values[0]))
+            for name, shape, dtype in ports:
+                results[name] = library.empty_beside(values[0], shape, dtype)
         else:
-            results = in_port_order(out, ports, "outputs")
-        outputs = borrow(results, ports)
-        for loan, port in zip(outputs, ports, strict=True):
-            if loan.shape != port.shape:
-                raise ValueError(f"'{port.name}' has shape {loan.shape}, but must be {port.shape}")
-        self._submit(batch, [loan.capsule for loan in inputs + outputs], on_device=True)
-        return {port.name: tensor for port, tensor in zip(ports, results, strict=True)}
+            for i, tensor in enumerate(in_port_order(out, ports, "outputs")):
+                results[ports[i].name] = tensor
+
+        context = self._contexts.take()
+        _native.run_on_gpu(context, batch, [*tensors, *results.values()])
+        self._contexts.give_back(context)
+        return results

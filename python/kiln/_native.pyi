@@ -1,10 +1,10 @@
-"""The C API. It trusts the package to pass arrays of the ports' types and shapes."""
+"""The C API, with handles as capsules."""
 
 from typing import Any
 
+from kiln._arrays import Shape
 from kiln._options import Handle
 
-Shape = tuple[int, ...]
 PortRow = tuple[str, Shape, str]  # name, shape, dtype
 ImageRow = tuple[Handle, int, int]  # image, width, height
 Packed = tuple[object, ...]
@@ -24,13 +24,12 @@ def ports(engine: Handle, batch: int, /) -> tuple[list[PortRow], list[PortRow]]:
     """Inputs and outputs. Both are empty for a batch that the engine does not serve."""
 
 def create_context(engine: Handle, /) -> Handle: ...
-def describe_tensor(dlpack: object, /) -> tuple[Shape, str, int, bool]:
-    """The shape, the dtype, the device's index, and whether the tensor is dense in C order."""
+def run_on_host(context: Handle, batch: int, arrays: list[Any], /) -> list[Shape]:
+    """`arrays` are the inputs and then the outputs, which it trusts to have the ports' types and
+    shapes. Gives the shapes that were filled."""
 
-def run(
-    context: Handle, batch: int, arrays: list[Any], input_count: int, on_device: bool, /
-) -> list[Shape]:
-    """`arrays` are the inputs and then the outputs. Gives the shapes that were filled."""
+def run_on_gpu(context: Handle, batch: int, tensors: list[Any], /) -> None:
+    """The same for DLPack tensors, which it checks, on the first one's current stream."""
 
 def profile(engine: Handle, batch: int, runs: int, duration_ms: float, /) -> list[str]:
     """The report as text, JSON and HTML."""
@@ -38,7 +37,12 @@ def profile(engine: Handle, batch: int, runs: int, duration_ms: float, /) -> lis
 def load_image(path: bytes, /) -> ImageRow: ...
 def decode_image(data: bytes | bytearray | memoryview, /) -> ImageRow: ...
 def copy_image(pixels: object, height: int, width: int, channels: str, /) -> ImageRow: ...
-def create_detector(model: Handle, build: Packed, vision: Packed, /) -> Handle: ...
-def create_classifier(model: Handle, build: Packed, vision: Packed, /) -> Handle: ...
-def look(detector_or_classifier: Handle, images: list[Handle], /) -> list[list[Any]]:
+def create_finder(model: Handle, build: Packed, vision: Packed, detects: bool, /) -> Handle:
+    """A detector or a classifier."""
+
+def share_finder(original: Handle, /) -> Handle: ...
+def describe_finder(finder: Handle, /) -> tuple[str, int, list[str]]:
+    """The device, the batch and the labels."""
+
+def find(finder: Handle, images: list[Handle], /) -> list[list[Any]]:
     """For each image, its boxes or classes as tuples."""

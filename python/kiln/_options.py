@@ -21,7 +21,9 @@ class Options(TypedDict, total=False):
     outputs: str | Sequence[str]
     threads: int
     tune: bool
+    winograd: bool
     seeded_weights: bool
+    ignore_kernels: bool
     progress: Callable[[str, int, int], object]
 
     labels: FilePath
@@ -60,7 +62,9 @@ def pack_build(options: Options) -> tuple[object, ...]:
         tuple((name, tuple(dims)) for name, dims in shapes),
         (outputs,) if isinstance(outputs, str) else tuple(outputs),
         options.get("tune", True),
+        options.get("winograd", True),
         options.get("seeded_weights", False),
+        options.get("ignore_kernels", False),
         options.get("progress"),
     )
 

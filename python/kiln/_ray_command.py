@@ -9,12 +9,13 @@ import tempfile
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kiln import _native
-from kiln._options import open_model
+from kiln import Classifier, Detector, Error
 
 PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png"}
 # The work that is redone when a worker dies.
 PICTURES_PER_TASK = 256
+# A small job still has this many tasks for each worker, so that the workers end together.
+TASKS_PER_WORKER = 32
 
 
 def whole_path(text: str) -> str:
@@ -28,8 +29,16 @@ def count(text: str) -> int:
     return int(text)
 
 
+def number(text: str) -> float:
+    """It may be a fraction, such as 1/255."""
+    numerator, is_fraction, denominator = text.partition("/")
+    if is_fraction and float(denominator) == 0:
+        raise ValueError(text)
+    return float(numerator) / float(denominator) if is_fraction else float(text)
+
+
 def numbers(text: str) -> float | list[float]:
-    return [float(part) for part in text.split(",")] if "," in text else float(text)
+    return [number(part) for part in text.split(",")] if "," in text else number(text)
 
 
 def mean(text: str) -> float | list[float] | str:
@@ -68,6 +77,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--precision", choices=["fp32", "fp16"])
     add("--resize", choices=["stretch", "letterbox", "crop"])
     add("--channels", choices=["rgb", "bgr", "gray"])
+    add("--no-tune", dest="tune", action="store_false")
+    add("--ignore-kernels", action="store_true")
     add("--threads", type=count, help="cores for each worker")
     for name, kind in {
         "batch": count,
@@ -113,6 +124,13 @@ def place_workers(resources: dict[str, float], options: dict[str, Any]) -> tuple
     return min(gpus or cores, cores // threads), threads, 1 if gpus else 0
 
 
+def check_model(job: dict[str, Any], options: dict[str, Any]) -> None:
+    """A fault in the model or the options is found here at once, and not by every worker."""
+    finder_type = Detector if job["task"] == "detect" else Classifier
+    on_this_cpu: Any = options | {"device": "cpu", "precision": "fp32", "threads": 1, "batch": ()}
+    finder_type(job["model"], job["weights"], **on_this_cpu)
+
+
 def run_job(job: dict[str, Any], options: dict[str, Any], paths: list[str], folder: Path) -> int:
     """Writes the Parquet files, and gives the number of pictures that could not be read."""
     import pyarrow as pa
@@ -127,11 +145,8 @@ def run_job(job: dict[str, Any], options: dict[str, Any], paths: list[str], fold
         refuse(f"{error}\nStart a cluster with `ray start --head`, or name one with --address.")
     fitting, cores, gpus = place_workers(ray.cluster_resources(), options)
     workers = min(job["workers"] or fitting, fitting, len(paths))
-    size = max(1, min(PICTURES_PER_TASK, len(paths) // (8 * workers)))
-    table = pa.table({"path": paths})
-    blocks = [
-        table.take(list(range(i, min(i + size, len(paths))))) for i in range(0, len(paths), size)
-    ]
+    size = max(1, min(PICTURES_PER_TASK, len(paths) // (TASKS_PER_WORKER * workers)))
+    blocks = [pa.table({"path": paths[i : i + size]}) for i in range(0, len(paths), size)]
     ray.data.from_arrow(blocks).map_batches(
         kiln.ray.Detect if job["task"] == "detect" else kiln.ray.Classify,
         fn_constructor_args=[job["model"], job["weights"]],
@@ -160,9 +175,9 @@ def main() -> int:
     if not paths:
         refuse(f"{job['folder']} has no JPEG, PNG or BMP files")
     try:
-        open_model(job["model"], job["weights"])
+        check_model(job, options)
         scratch = Path(tempfile.mkdtemp(prefix=f".{output.name}.", dir=output.parent))
-    except (_native.Error, OSError) as error:
+    except (Error, OSError, TypeError) as error:
         refuse(error)
 
     try:
@@ -170,5 +185,9 @@ def main() -> int:
         (scratch / "parts").rename(output)
     finally:
         shutil.rmtree(scratch)
-    print(f"{len(paths)} pictures, {unread} unreadable, in {output}", file=sys.stderr)
+    print(f"{output}: {len(paths) - unread} read, {unread} unreadable", file=sys.stderr)
     return 1 if unread else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

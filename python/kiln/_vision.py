@@ -1,8 +1,7 @@
 """Pictures in; boxes or classes out."""
 
 import os
-import threading
-from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, Unpack, overload
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from kiln import _native
 from kiln._options import FilePath, Handle, Options, open_model, pack_build, pack_vision
+from kiln._pool import Pool
 
 Source = FilePath | bytes | bytearray | memoryview | NDArray[np.uint8]
 
@@ -59,46 +59,59 @@ class Image:
 
 
 Picture = Source | Image
-Result = TypeVar("Result")
+Pictures = list[Any] | tuple[Picture, ...]
+Result = TypeVar("Result", Box, Class)
 
 
-class Looker(Generic[Result]):
-    """What detectors and classifiers share. Threads that use the same one take turns."""
+class Finder(Generic[Result]):
+    """What detectors and classifiers share. Any number of threads may call one at once.
 
-    def __init__(self, handle: Handle, make_result: Callable[[Any], Result]) -> None:
-        self._handle = handle
-        self._make_result = make_result
-        self._lock = threading.Lock()
+    `device` is where it runs, `batch` how many pictures go into each run of the network, and
+    `labels` the name of each class.
+    """
+
+    def __init__(self, record: type[Result], model: Handle, options: Options) -> None:
+        first = _native.create_finder(
+            model, pack_build(options), pack_vision(options), record is Box
+        )
+        self.device, self.batch, self.labels = _native.describe_finder(first)
+        self._handles = Pool(partial(_native.share_finder, first), first)
+        self._record: type[Result] = record
 
     @overload
     def __call__(self, pictures: Picture) -> list[Result]: ...
     @overload
-    def __call__(self, pictures: list[Any] | tuple[Picture, ...]) -> list[list[Result]]: ...
+    def __call__(self, pictures: Pictures) -> list[list[Result]]: ...
     def __call__(self, pictures: Any) -> Any:
         """One picture gives its results, best first. A list gives a list of those."""
         if not isinstance(pictures, list | tuple):
-            return self([pictures])[0]
+            return self._run_batch([pictures])[0]
+        starts = range(0, len(pictures), self.batch)
+        return [found for i in starts for found in self._run_batch(pictures[i : i + self.batch])]
+
+    def _run_batch(self, pictures: Pictures) -> list[list[Result]]:
         images = [item if isinstance(item, Image) else Image(item) for item in pictures]
-        with self._lock:
-            found = _native.look(self._handle, [image._handle for image in images])
-        return [list(map(self._make_result, rows)) for rows in found]
+        handle = self._handles.take()
+        try:
+            found = _native.find(handle, [image._handle for image in images])
+        finally:
+            self._handles.give_back(handle)
+        return [[self._record(*row) for row in rows] for rows in found]
 
 
-class Detector(Looker[Box]):
+class Detector(Finder[Box]):
     """Finds boxes, with the source framework's own resizing, decoding and NMS."""
 
     def __init__(
         self, model: FilePath, weights: FilePath | None = None, **options: Unpack[Options]
     ) -> None:
-        recipe = open_model(model, weights), pack_build(options), pack_vision(options)
-        super().__init__(_native.create_detector(*recipe), Box._make)
+        super().__init__(Box, open_model(model, weights), options)
 
 
-class Classifier(Looker[Class]):
+class Classifier(Finder[Class]):
     """Finds a picture's best classes."""
 
     def __init__(
         self, model: FilePath, weights: FilePath | None = None, **options: Unpack[Options]
     ) -> None:
-        recipe = open_model(model, weights), pack_build(options), pack_vision(options)
-        super().__init__(_native.create_classifier(*recipe), Class._make)
+        super().__init__(Class, open_model(model, weights), options)

@@ -11,7 +11,6 @@
 ... ).write_parquet("boxes")
 """
 
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Unpack, get_type_hints
 
@@ -19,7 +18,7 @@ import pyarrow as pa
 import ray
 
 from kiln._native import Error
-from kiln._options import FilePath, Options, spread
+from kiln._options import FilePath, Options
 from kiln._vision import Box, Class, Classifier, Detector, Image
 
 __all__ = ["Classify", "Detect"]
@@ -44,7 +43,7 @@ class PictureActor:
     without `bytes`, and with `width`, `height`, the results, and `error`, which is null if the
     picture could be read."""
 
-    looker_type: ClassVar[type[Detector] | type[Classifier]]
+    finder_type: ClassVar[type[Detector] | type[Classifier]]
     column: ClassVar[str]
     record: ClassVar[type]
 
@@ -54,16 +53,18 @@ class PictureActor:
         # Ray hides the other GPUs from an actor, so its own is always CUDA's first.
         resources = ray.get_runtime_context().get_assigned_resources()
         options.setdefault("device", "cuda" if resources.get("GPU") else "cpu")
-        threads = options.setdefault("threads", max(1, int(resources.get("CPU", 1))))
-        self._look = self.looker_type(model, weights, **options)
-        self._decoders = ThreadPoolExecutor(threads or None)
-        self._group_size = max(threads, *spread(options.get("batch", 1), 1))
+        # As in `kiln detect`, each thread takes whole pictures from their files to their results.
+        threads = options.get("threads") or max(1, int(resources.get("CPU", 1)))
+        self._map: Any = ThreadPoolExecutor(threads).map if threads > 1 else map
+        self._find = self.finder_type(model, weights, **options | {"threads": 1})
 
     def __call__(self, batch: Any) -> Any:
         table = pa.table(batch)
         has_bytes = "bytes" in table.column_names
         sources = table["bytes" if has_bytes else "path"].to_pylist()
-        rows = [row for group in self._load_ahead(sources) for row in self._rows(group)]
+        size = self._find.batch
+        groups = [sources[start : start + size] for start in range(0, len(sources), size)]
+        rows = [row for done in self._map(self._make_rows, groups) for row in done]
 
         added = {
             "width": pa.int32(),
@@ -75,31 +76,24 @@ class PictureActor:
         columns = {name: table[name] for name in table.column_names}
         return pa.table(columns | {n: pa.array([r.get(n) for r in rows], added[n]) for n in added})
 
-    def _load_ahead(self, sources: Sequence[Any]) -> Iterator[list[Image | str]]:
-        """Decodes the next group while the network has this one, and holds no more than those."""
-        size = self._group_size
-        loading = self._decoders.map(load, sources[:size])
-        for start in range(size, len(sources) + size, size):
-            group = list(loading)
-            loading = self._decoders.map(load, sources[start : start + size])
-            yield group
-
-    def _rows(self, group: list[Image | str]) -> Iterator[dict[str, Any]]:
-        results = iter(self._look([item for item in group if isinstance(item, Image)]))
-        for item in group:
-            if isinstance(item, Image):
-                yield {"width": item.width, "height": item.height, self.column: next(results)}
-            else:
-                yield {"error": item}
+    def _make_rows(self, sources: list[str | bytes | None]) -> list[dict[str, Any]]:
+        loaded = list(map(load, sources))
+        results = iter(self._find([item for item in loaded if isinstance(item, Image)]))
+        return [
+            {"width": item.width, "height": item.height, self.column: next(results)}
+            if isinstance(item, Image)
+            else {"error": item}
+            for item in loaded
+        ]
 
 
 class Detect(PictureActor):
     """Adds the column `boxes`. It takes kiln.Detector's arguments."""
 
-    looker_type, column, record = Detector, "boxes", Box
+    finder_type, column, record = Detector, "boxes", Box
 
 
 class Classify(PictureActor):
     """Adds the column `top`. It takes kiln.Classifier's arguments."""
 
-    looker_type, column, record = Classifier, "top", Class
+    finder_type, column, record = Classifier, "top", Class

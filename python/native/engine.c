@@ -1,28 +1,18 @@
-/* Models, engines, runs and profiles. */
+/* Models, engines and profiles. */
 #include "native.h"
 
-#include <dlpack/dlpack.h>
 #include <stdlib.h>
-
-#define ENGINE "kiln.engine"
-#define CONTEXT "kiln.context"
 
 static void close_model(PyObject *capsule) {
     kiln_model_close(PyCapsule_GetPointer(capsule, KILN_PY_MODEL));
 }
 
 static void destroy_engine(PyObject *capsule) {
-    kiln_engine_destroy(PyCapsule_GetPointer(capsule, ENGINE));
-}
-
-/* A context's capsule owns a reference to its engine's. */
-static void destroy_context(PyObject *capsule) {
-    kiln_context_destroy(PyCapsule_GetPointer(capsule, CONTEXT));
-    Py_XDECREF(PyCapsule_GetContext(capsule));
+    kiln_engine_destroy(PyCapsule_GetPointer(capsule, KILN_PY_ENGINE));
 }
 
 static int read_engine(PyObject *capsule, kiln_engine **out_engine) {
-    *out_engine = PyCapsule_GetPointer(capsule, ENGINE);
+    *out_engine = PyCapsule_GetPointer(capsule, KILN_PY_ENGINE);
     return *out_engine != NULL;
 }
 
@@ -52,7 +42,7 @@ static PyObject *build(PyObject *Py_UNUSED(module), PyObject *args) {
         KILN_PY_WITHOUT_GIL(status, kiln_engine_build(model, &options, &engine));
     kiln_py_release_build(&options);
     PyObject *capsule =
-        kiln_py_failed(status) ? NULL : PyCapsule_New(engine, ENGINE, destroy_engine);
+        kiln_py_failed(status) ? NULL : PyCapsule_New(engine, KILN_PY_ENGINE, destroy_engine);
     if (!capsule)
         kiln_engine_destroy(engine);
     return capsule;
@@ -81,28 +71,15 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
                          PyBool_FromLong(info.has_seeded_weights));
 }
 
-static PyObject *make_dims(const int64_t *dims, int rank) {
-    PyObject *list = PyList_New(0);
-    for (int i = 0; list && i < rank; i++)
-        kiln_py_append(&list, PyLong_FromLongLong(dims[i]));
-    PyObject *tuple = list ? PyList_AsTuple(list) : NULL;
-    Py_XDECREF(list);
-    return tuple;
-}
-
 typedef kiln_array port_function(const kiln_engine *engine, int index, int batch);
 
 static PyObject *list_ports(const kiln_engine *engine, port_function *port_at, int batch) {
-    static const char *const dtypes[] = {
-        [KILN_FLOAT32] = "float32", [KILN_FLOAT16] = "float16", [KILN_INT32] = "int32",
-        [KILN_INT64] = "int64",     [KILN_UINT8] = "uint8",     [KILN_BOOL] = "bool",
-    };
     PyObject *list = PyList_New(0);
     for (int i = 0; list && port_at(engine, i, batch).name; i++) {
         kiln_array port = port_at(engine, i, batch);
         kiln_py_append(&list, Py_BuildValue("O&Ns", kiln_py_text, port.name,
-                                            make_dims(port.shape.dims, port.shape.rank),
-                                            dtypes[port.dtype]));
+                                            kiln_py_dims(port.shape.dims, port.shape.rank),
+                                            kiln_py_dtype_name(port.dtype)));
     }
     return list;
 }
@@ -115,99 +92,6 @@ static PyObject *ports(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *inputs = list_ports(engine, kiln_engine_input, batch);
     return inputs ? Py_BuildValue("NN", inputs, list_ports(engine, kiln_engine_output, batch))
                   : NULL;
-}
-
-static PyObject *create_context(PyObject *Py_UNUSED(module), PyObject *engine_capsule) {
-    kiln_engine *engine = NULL;
-    if (!read_engine(engine_capsule, &engine))
-        return NULL;
-    kiln_context *context = NULL;
-    kiln_status status = NULL;
-    KILN_PY_WITHOUT_GIL(status, kiln_context_create(engine, &context));
-    PyObject *capsule =
-        kiln_py_failed(status) ? NULL : PyCapsule_New(context, CONTEXT, destroy_context);
-    if (capsule)
-        PyCapsule_SetContext(capsule, Py_NewRef(engine_capsule));
-    else
-        kiln_context_destroy(context);
-    return capsule;
-}
-
-/* The tensor of a DLPack capsule, which stays its owner. */
-static const DLTensor *read_tensor(PyObject *capsule) {
-    const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
-    return managed ? &managed->dl_tensor : NULL;
-}
-
-static PyObject *describe_tensor(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    static const char *const kinds[] = {
-        [kDLInt] = "int", [kDLUInt] = "uint", [kDLFloat] = "float", "handle", "bfloat", "complex",
-    };
-    const DLTensor *tensor = read_tensor(capsule);
-    if (!tensor)
-        return NULL;
-    bool is_dense = true;
-    int64_t stride = 1;
-    for (int i = tensor->ndim - 1; tensor->strides && i >= 0; i--) {
-        is_dense &= tensor->shape[i] == 1 || tensor->strides[i] == stride;
-        stride *= tensor->shape[i];
-    }
-    PyObject *dtype =
-        tensor->dtype.code <= kDLComplex
-            ? PyUnicode_FromFormat("%s%d", kinds[tensor->dtype.code], tensor->dtype.bits)
-            : PyUnicode_FromString(tensor->dtype.code == kDLComplex + 1 ? "bool" : "unknown");
-    return Py_BuildValue("NNiN", make_dims(tensor->shape, tensor->ndim), dtype,
-                         tensor->device.device_id, PyBool_FromLong(is_dense));
-}
-
-/* The address of a dense NumPy array or DLPack capsule, which the caller keeps alive. */
-static void *address_of(PyObject *array, bool on_device) {
-    if (on_device) {
-        const DLTensor *tensor = read_tensor(array);
-        return tensor ? (char *)tensor->data + tensor->byte_offset : NULL;
-    }
-    Py_buffer view;
-    if (PyObject_GetBuffer(array, &view, PyBUF_SIMPLE) < 0)
-        return NULL;
-    void *address = view.buf;
-    PyBuffer_Release(&view);
-    return address;
-}
-
-static PyObject *list_output_shapes(const kiln_context *context, Py_ssize_t count) {
-    PyObject *list = PyList_New(0);
-    for (int i = 0; list && i < count; i++) {
-        kiln_shape shape = kiln_context_output(context, i).shape;
-        kiln_py_append(&list, make_dims(shape.dims, shape.rank));
-    }
-    return list;
-}
-
-static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *context_capsule = NULL, *arrays = NULL;
-    int batch = 0, input_count = 0, on_device = 0;
-    if (!PyArg_ParseTuple(args, "OiO!ip", &context_capsule, &batch, &PyList_Type, &arrays,
-                          &input_count, &on_device))
-        return NULL;
-    kiln_context *context = PyCapsule_GetPointer(context_capsule, CONTEXT);
-    Py_ssize_t count = PyList_Size(arrays);
-    void **addresses = PyMem_Calloc(count, sizeof *addresses);
-    if (!addresses)
-        return PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++)
-        addresses[i] = address_of(PyList_GetItem(arrays, i), on_device);
-
-    /* Device memory is used on the default stream, which the tensors' owners were told of. */
-    kiln_request request = {.inputs = (const void *const *)addresses,
-                            .outputs = addresses + input_count,
-                            .batch = batch,
-                            .on_device = on_device,
-                            .has_stream = on_device};
-    kiln_status status = NULL;
-    if (!PyErr_Occurred())
-        KILN_PY_WITHOUT_GIL(status, kiln_context_run(context, &request));
-    PyMem_Free(addresses);
-    return kiln_py_failed(status) ? NULL : list_output_shapes(context, count - input_count);
 }
 
 static PyObject *make_report(const kiln_profile *measured, kiln_report_format format) {
@@ -242,9 +126,6 @@ PyMethodDef kiln_py_engine_functions[] = {
     {"save", save, METH_VARARGS},
     {"describe", describe, METH_VARARGS},
     {"ports", ports, METH_VARARGS},
-    {"create_context", create_context, METH_O},
-    {"describe_tensor", describe_tensor, METH_O},
-    {"run", run, METH_VARARGS},
     {"profile", profile, METH_VARARGS},
     {NULL},
 };

@@ -17,6 +17,23 @@ PyObject *kiln_py_text(const void *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
+PyObject *kiln_py_dims(const int64_t *dims, int rank) {
+    PyObject *list = PyList_New(0);
+    for (int i = 0; list && i < rank; i++)
+        kiln_py_append(&list, PyLong_FromLongLong(dims[i]));
+    PyObject *tuple = list ? PyList_AsTuple(list) : NULL;
+    Py_XDECREF(list);
+    return tuple;
+}
+
+const char *kiln_py_dtype_name(kiln_dtype dtype) {
+    static const char *const names[] = {
+        [KILN_FLOAT32] = "float32", [KILN_FLOAT16] = "float16", [KILN_INT32] = "int32",
+        [KILN_INT64] = "int64",     [KILN_UINT8] = "uint8",     [KILN_BOOL] = "bool",
+    };
+    return names[dtype];
+}
+
 static void raise_error(kiln_status status) {
     PyObject *error =
         PyObject_CallFunction(error_type, "O&", kiln_py_text, kiln_status_message(status));
@@ -91,7 +108,9 @@ PyMODINIT_FUNC PyInit__native(void) {
     error_type = PyErr_NewExceptionWithDoc(
         "kiln.Error", "A failure in kiln. `code` gives its kind, such as 'bad_input'.", NULL, NULL);
     PyObject *module = error_type ? PyModule_Create(&definition) : NULL;
-    if (module && (PyModule_AddFunctions(module, kiln_py_vision_functions) < 0 ||
+    if (module && (PyModule_AddFunctions(module, kiln_py_context_functions) < 0 ||
+                   PyModule_AddFunctions(module, kiln_py_image_functions) < 0 ||
+                   PyModule_AddFunctions(module, kiln_py_finder_functions) < 0 ||
                    PyModule_AddObjectRef(module, "Error", error_type) < 0 ||
                    PyModule_AddStringConstant(module, "version", kiln_version()) < 0))
         Py_CLEAR(module);

@@ -9,6 +9,8 @@
 #include <kiln/kiln.h>
 
 #define KILN_PY_MODEL "kiln.model"
+#define KILN_PY_ENGINE "kiln.engine"
+#define KILN_PY_IMAGE "kiln.image"
 
 /* Assigns a call's result while other Python threads run. */
 #define KILN_PY_WITHOUT_GIL(result, call)            \
@@ -18,7 +20,11 @@
         PyEval_RestoreThread(thread);                \
     } while (0)
 
-extern PyMethodDef kiln_py_engine_functions[], kiln_py_vision_functions[];
+extern PyMethodDef kiln_py_engine_functions[], kiln_py_context_functions[],
+    kiln_py_image_functions[], kiln_py_finder_functions[];
+
+/* By kiln_channel_order, and ending with NULL. */
+extern const char *const kiln_py_channel_names[];
 
 /* Takes `status`. True, with an exception set, if it is a failure or a callback has raised. */
 bool kiln_py_failed(kiln_status status);
@@ -30,6 +36,12 @@ kiln_observer kiln_py_observer(PyObject *callback);
 /* For Py_BuildValue's O&. Names come from models, so bytes that are not UTF-8 are replaced. */
 PyObject *kiln_py_text(const void *text);
 
+/* A tuple of the dimensions. */
+PyObject *kiln_py_dims(const int64_t *dims, int rank);
+
+/* NumPy's name for the type. */
+const char *kiln_py_dtype_name(kiln_dtype dtype);
+
 /* Takes `item`, which may be NULL after an error. On failure, releases `*list` and clears it. */
 void kiln_py_append(PyObject **list, PyObject *item);
 
@@ -39,5 +51,8 @@ int kiln_py_choose(const char *option, const char *name, const char *const *name
 /* Reads _options.pack_build's tuple, and borrows from it. Release `options` also on failure. */
 bool kiln_py_read_build(PyObject *packed, kiln_build_options *options);
 void kiln_py_release_build(kiln_build_options *options);
+
+/* Reads _options.pack_vision's tuple, and borrows from it. For PyArg_ParseTuple's O&. */
+int kiln_py_read_vision(PyObject *packed, kiln_vision_options *options);
 
 #endif

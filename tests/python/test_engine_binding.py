@@ -22,7 +22,14 @@ class Lender:
     """An array that offers only DLPack, as another library's does."""
 
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+        self.shape = array.shape
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 @pytest.fixture(scope="module")
@@ -188,26 +195,70 @@ def test_ctrl_c_stops_a_build():
     assert done < total
 
 
-@needs_cuda
-def test_runs_in_place_on_torchs_cuda_tensors(case, x):
+def test_takes_torchs_host_tensors(engine, case, x):
     torch = pytest.importorskip("torch")
-    engine = kiln.Engine(*case.files, device="cuda", precision="fp32", batch=4)
-    source = torch.from_numpy(x).cuda()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        # The input is written late, on a stream that does not wait for the default one.
-        late = torch.zeros_like(source)
-        torch.cuda._sleep(200_000_000)
-        late.copy_(source)
-        outputs = engine.run(late)
-    assert_close({k: v.cpu().numpy() for k, v in outputs.items()}, case.expected())
+    tensor = torch.from_numpy(x).contiguous(memory_format=torch.channels_last).requires_grad_()
+    assert_close(engine.run(tensor), case.expected())
 
-    out = {name: torch.zeros_like(tensor) for name, tensor in outputs.items()}
-    engine.run(Lender(source), out=out)
-    assert all(torch.equal(out[name], outputs[name]) for name in out)
 
-    for wrong, cause in ((source.half(), "float16"), (source.transpose(2, 3), "contiguous")):
-        with pytest.raises(ValueError, match=cause):
-            engine.run(wrong)
-    with pytest.raises(ValueError, match="the engine is on cpu"):
-        kiln.Engine(*case.files, device="cpu").run(source)
+@needs_cuda
+class TestOnTheGpu:
+    @pytest.fixture(scope="class")
+    def engine(self, case):
+        return kiln.Engine(*case.files, device="cuda", precision="fp32", batch=(2, 4), tune=False)
+
+    @pytest.fixture
+    def torch(self):
+        return pytest.importorskip("torch")
+
+    @pytest.fixture
+    def source(self, torch, x):
+        return torch.from_numpy(x).cuda()
+
+    def assert_close(self, tensors, expected):
+        assert_close({name: tensor.cpu().numpy() for name, tensor in tensors.items()}, expected)
+
+    @pytest.mark.parametrize("form", [lambda tensor: tensor, Lender], ids=["torch", "dlpack"])
+    def test_waits_for_the_callers_stream(self, engine, case, torch, source, form):
+        out = {name: tensor.zero_() for name, tensor in engine.run(source).items()}
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            # The input is written late, on a stream that does not wait for the default one.
+            late = torch.zeros_like(source)
+            torch.cuda._sleep(200_000_000)
+            late.copy_(source)
+            engine.run(form(late), out=out)
+        self.assert_close(out, case.expected())
+
+    def test_takes_any_form_of_tensor(self, engine, case, torch, source):
+        unaligned = torch.cat([source.new_zeros(1), source.flatten()])[1:].view_as(source)
+        channels_last = source.contiguous(memory_format=torch.channels_last)
+        for form in (unaligned, channels_last, source.double(), source.clone().requires_grad_()):
+            self.assert_close(engine.run(form), case.expected())
+
+    def test_pads_a_smaller_batch(self, engine, case, source):
+        self.assert_close(engine.run(source[1:]), {k: v[1:] for k, v in case.expected().items()})
+
+    def test_a_result_outlives_the_next_run(self, engine, case, source):
+        first = engine.run(source)
+        engine.run(source * 0)
+        self.assert_close(first, case.expected())
+
+    def test_gives_cupys_arrays_for_cupys(self, engine, case, x):
+        outputs = engine.run(pytest.importorskip("cupy").asarray(x))
+        assert_close({name: array.get() for name, array in outputs.items()}, case.expected())
+
+    def test_refuses_tensors_that_do_not_fit(self, engine, case, source):
+        outputs = engine.run(source)
+        for spoil, cause in (
+            (lambda tensor: tensor.half(), "must be contiguous float32"),
+            (lambda tensor: tensor[:1], "must be contiguous float32"),
+            (lambda tensor: tensor.mT.contiguous().mT, "must be contiguous float32"),
+            (lambda tensor: tensor.cpu(), "not in CUDA's memory"),
+        ):
+            with pytest.raises(ValueError, match=cause):
+                engine.run(source, out={name: spoil(value) for name, value in outputs.items()})
+        with pytest.raises(TypeError, match="pass `out`"):
+            engine.run(Lender(source))
+        with pytest.raises(ValueError, match="the engine is on cpu"):
+            kiln.Engine(*case.files, device="cpu", batch=2).run(source)

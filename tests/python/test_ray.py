@@ -21,6 +21,7 @@ pytest.importorskip("kiln.ray")
 
 PICTURE_COUNT = 120
 THRESHOLD = 0.4
+KILN_RAY = [sys.executable, "-m", "kiln._ray_command"]
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +99,7 @@ def test_a_killed_worker_loses_and_repeats_nothing(cluster, pictures, find_case,
     ray.data.from_items(items, override_num_blocks=16).map_batches(
         DiesOnce,
         fn_constructor_args=files,
-        fn_constructor_kwargs={"threshold": THRESHOLD},
+        fn_constructor_kwargs={"threshold": THRESHOLD, "threads": 2},
         batch_format="pyarrow",
         batch_size=4,
         compute=ray.data.ActorPoolStrategy(size=2),
@@ -114,18 +115,27 @@ def test_a_killed_worker_loses_and_repeats_nothing(cluster, pictures, find_case,
 
 def test_the_command_goes_from_a_folder_to_parquet(cluster, pictures, find_case, tmp_path):
     files = find_case("darknet-old-header-classifier").files
-    script = "import sys, kiln._ray_command as command; sys.exit(command.main())"
-    command = [sys.executable, "-c", script, "classify", *files, pictures, "--top", "2"]
+    command = [*KILN_RAY, "classify", *files, pictures, "--top", "2", "--scale", "1/128"]
     command += ["--output", tmp_path / "out", "--address", cluster.address]
 
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert f"{PICTURE_COUNT + 1} pictures, 1 unreadable" in result.stderr
+    assert f"{PICTURE_COUNT} read, 1 unreadable" in result.stderr
     assert result.returncode == 1
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
-    classifier = kiln.Classifier(*files, device="cpu", threads=1, top=2)
+    classifier = kiln.Classifier(*files, device="cpu", threads=1, top=2, scale=1 / 128)
     rows = parquet.read_table(tmp_path / "out").to_pylist()
     assert_every_picture_once(rows, pictures, "top", classifier)
 
     again = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert again.returncode == 2
     assert "is there already" in again.stderr
+
+
+def test_a_bad_option_is_refused_before_any_worker_starts(cluster, pictures, find_case, tmp_path):
+    files = find_case("darknet-old-header-classifier").files
+    command = [*KILN_RAY, "classify", *files, pictures, "--labels", "absent.names"]
+    command += ["--output", tmp_path / "out", "--address", cluster.address]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 2
+    assert "absent.names" in result.stderr
+    assert not any(tmp_path.iterdir())

@@ -1,5 +1,7 @@
 """Pictures through the binding give what the program gives."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -62,6 +64,18 @@ def test_takes_paths_bytes_and_arrays(detector_files, picture, pixels):
     assert detect(forms) == [boxes] * len(forms)
     assert detect(pixels[..., 0]) == detect(pixels[..., [0, 0, 0]])
     assert detect([]) == []
+
+
+def test_describes_itself(detector_files):
+    detect = kiln.Detector(*detector_files, batch=2, **OPTIONS)
+    assert (detect.device, detect.batch, detect.labels[:2]) == ("cpu", 2, ["0", "1"])
+
+
+def test_threads_share_a_detector(detector_files, pixels):
+    detect = kiln.Detector(*detector_files, **OPTIONS)
+    pictures = [np.roll(pixels, shift, axis=0) for shift in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(detect, pictures)) == detect(pictures)
 
 
 def test_refuses_what_is_no_picture(pixels, tmp_path):
