@@ -1,10 +1,15 @@
 /* Writing kernel source: whole programs, and the definitions that many kernels share. */
 #include "backend/gpu/lower.h"
+#include "base/file.h"
 #include "base/half.h"
 
+#include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 typedef struct expansion {
     const kiln_gpu_driver *driver;
@@ -44,6 +49,18 @@ static kiln_status expand_file(expansion *e, const char *name) {
     return expand_text(e, file->data);
 }
 
+/* For reading a kernel as its compiler sees it, and for checking it with other tools. */
+static kiln_status keep_if_asked(const kiln_gpu_kernel *kernel, const kiln_text *source) {
+    const char *folder = getenv("KILN_GPU_SOURCES");
+    if (!folder || !*folder)
+        return NULL;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%016" PRIx64 "-%s", folder,
+             XXH3_64bits(source->data, source->length), kernel->file);
+    KILN_TRY(kiln_make_folders(folder));
+    return kiln_write_file(path, source->data, source->length);
+}
+
 kiln_status kiln_gpu_kernel_source(const kiln_gpu_driver *driver, const kiln_gpu_kernel *kernel,
                                    kiln_text *text) {
     expansion e = {driver, text};
@@ -52,7 +69,8 @@ kiln_status kiln_gpu_kernel_source(const kiln_gpu_driver *driver, const kiln_gpu
     if (!status)
         status = expand_file(&e, kernel->file);
     kiln_arena_free(&e.arena);
-    return !status && text->failed ? kiln_no_memory() : status;
+    KILN_TRY(status);
+    return text->failed ? kiln_no_memory() : keep_if_asked(kernel, text);
 }
 
 void kiln_gpu_write_float(kiln_text *text, float value) {
