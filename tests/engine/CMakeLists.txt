@@ -1,6 +1,13 @@
-foreach(name engine overflow allocation device_memory)
+foreach(name engine overflow allocation device_memory endurance)
   kiln_add_test(engine_${name} test_${name}.c)
   target_link_libraries(test_engine_${name} PRIVATE kiln_test_support)
 endforeach()
-target_link_options(test_engine_allocation PRIVATE
-  -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+target_sources(test_engine_device_memory PRIVATE cuda_caller.c)
+target_sources(test_engine_endurance PRIVATE cuda_caller.c)
+
+add_library(kiln_test_scarcity OBJECT scarcity.c)
+target_link_libraries(kiln_test_scarcity PUBLIC kiln_test_support)
+foreach(function malloc calloc realloc posix_memalign strdup strndup fdopen mmap munmap)
+  target_link_options(kiln_test_scarcity INTERFACE LINKER:--wrap=${function})
+endforeach()
+target_link_libraries(test_engine_allocation PRIVATE kiln_test_scarcity)
