@@ -2,10 +2,7 @@
 #ifndef KILN_ENGINE_FILE_FORMAT_H
 #define KILN_ENGINE_FILE_FORMAT_H
 
-#include <inttypes.h>
-#include <stddef.h>
-#include <stdio.h>
-#include <xxhash.h>
+#include "base/blob.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header is written as it lies");
 
@@ -13,6 +10,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header is written
 #define KILN_FILE_VERSION 1
 /* Sections start on this boundary, so that weights are used where they are mapped. */
 #define KILN_FILE_ALIGNMENT 64
+/* Sections are read and written this much at a time, and each piece is then evicted. */
+#define KILN_FILE_PIECE ((size_t)4 << 20)
 
 typedef struct kiln_file_header {
     char magic[8];
@@ -22,20 +21,14 @@ typedef struct kiln_file_header {
     uint64_t checksum;
 } kiln_file_header;
 
-static inline uint64_t kiln_header_checksum(const kiln_file_header *header, const void *manifest) {
-    uint64_t seed = XXH3_64bits(header, offsetof(kiln_file_header, checksum));
-    return XXH3_64bits_withSeed(manifest, header->manifest_bytes, seed);
-}
+uint64_t kiln_header_checksum(const kiln_file_header *header, const void *manifest);
 
 typedef struct kiln_checksum_text {
     char text[17];
 } kiln_checksum_text;
 
-static inline kiln_checksum_text kiln_section_checksum(const void *bytes, size_t size) {
-    kiln_checksum_text checksum;
-    snprintf(checksum.text, sizeof checksum.text, "%016" PRIx64,
-             (uint64_t)XXH3_64bits(bytes, size));
-    return checksum;
-}
+/* Of a range of `blob`. A mapped file never becomes resident as a whole. */
+kiln_status kiln_section_checksum(const kiln_blob *blob, size_t offset, size_t size,
+                                  kiln_checksum_text *out_checksum);
 
 #endif

@@ -4,6 +4,7 @@
 #include "engine/device.h"
 #include "engine/file_format.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define MAX_MANIFEST_BYTES (16 << 20)
@@ -24,6 +25,13 @@ static kiln_status damaged(const char *what) {
     return kiln_fail(KILN_BAD_INPUT, "the engine file is damaged: %s", what);
 }
 
+/* The header of a file that was cut inside its manifest cannot be checked. */
+static bool may_be_intact(const kiln_blob *file, const kiln_file_header *header) {
+    if (header->manifest_bytes > file->size - sizeof *header)
+        return file->size != header->file_bytes;
+    return header->checksum == kiln_header_checksum(header, (char *)file->data + sizeof *header);
+}
+
 static kiln_status read_header(const kiln_blob *file, kiln_file_header *header) {
     if (file->size < sizeof *header)
         return kiln_fail(KILN_BAD_INPUT, "the engine file is truncated inside its header");
@@ -33,14 +41,9 @@ static kiln_status read_header(const kiln_blob *file, kiln_file_header *header) 
     if (header->version == 0 || header->version > KILN_FILE_VERSION)
         return kiln_fail(KILN_UNSUPPORTED,
                          "the engine file has format version %" PRIu32
-                         ", and this kiln reads up to "
-                         "%d; it is from a later release, or damaged",
+                         ", and this kiln reads up to %d; it is from a later release, or damaged",
                          header->version, KILN_FILE_VERSION);
-    bool has_manifest = header->manifest_bytes <= file->size - sizeof *header;
-    if (header->manifest_bytes > MAX_MANIFEST_BYTES ||
-        (has_manifest
-             ? header->checksum != kiln_header_checksum(header, (char *)file->data + sizeof *header)
-             : file->size == header->file_bytes))
+    if (header->manifest_bytes > MAX_MANIFEST_BYTES || !may_be_intact(file, header))
         return damaged("its header fails its checksum");
     if (file->size != header->file_bytes)
         return kiln_fail(KILN_BAD_INPUT,
@@ -119,11 +122,12 @@ static kiln_status check_section(reader *r, const cJSON *entry, const char *labe
     KILN_TRY(read_whole(kiln_json_get_number(entry, "bytes"), 0, (double)room, &size));
     const char *bytes = (char *)r->file->data + r->offset;
     const char *checksum = kiln_json_get_string(entry, "xxh3");
-    bool is_intact = checksum && strcmp(checksum, kiln_section_checksum(bytes, size).text) == 0;
+    kiln_checksum_text actual;
+    KILN_TRY(kiln_section_checksum(r->file, r->offset, size, &actual));
+    bool is_intact = checksum && strcmp(checksum, actual.text) == 0;
     int64_t padded = kiln_round_up(size, KILN_FILE_ALIGNMENT);
     for (int64_t i = size; i < padded; i++)
         is_intact &= bytes[i] == 0;
-    kiln_blob_evict(r->file, r->offset, padded);
     if (!is_intact)
         return kiln_fail(KILN_BAD_INPUT,
                          "the engine file is damaged: section '%s' fails its checksum", label);

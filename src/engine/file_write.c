@@ -41,11 +41,12 @@ static void add_options(writer *w, const kiln_engine *engine) {
 
 static kiln_status add_section(writer *w, const char *kind, const kiln_blob *bytes,
                                cJSON **out_entry) {
+    kiln_checksum_text checksum;
+    KILN_TRY(kiln_section_checksum(bytes, 0, bytes->size, &checksum));
     *out_entry = kiln_json_object(&w->json, w->section_list, NULL);
     kiln_json_string(&w->json, *out_entry, "kind", kind);
     kiln_json_number(&w->json, *out_entry, "bytes", (double)bytes->size);
-    kiln_json_string(&w->json, *out_entry, "xxh3",
-                     kiln_section_checksum(bytes->data, bytes->size).text);
+    kiln_json_string(&w->json, *out_entry, "xxh3", checksum.text);
     return KILN_APPEND(&w->arena, w->sections, bytes);
 }
 
@@ -73,6 +74,16 @@ static size_t padding_after(size_t size) {
     return kiln_round_up(size, KILN_FILE_ALIGNMENT) - size;
 }
 
+static void write_section(const kiln_blob *section, FILE *stream) {
+    static const char zeros[KILN_FILE_ALIGNMENT];
+    for (size_t offset = 0; offset < section->size; offset += KILN_FILE_PIECE) {
+        size_t piece = kiln_min(section->size - offset, KILN_FILE_PIECE);
+        fwrite((const char *)section->data + offset, 1, piece, stream);
+        kiln_blob_evict(section, offset, piece);
+    }
+    fwrite(zeros, 1, padding_after(section->size), stream);
+}
+
 static kiln_status write_file(const writer *w, kiln_text *manifest, const char *path) {
     int spaces = (int)padding_after(sizeof(kiln_file_header) + manifest->length);
     kiln_text_printf(manifest, "%*s", spaces, "");
@@ -88,16 +99,12 @@ static kiln_status write_file(const writer *w, kiln_text *manifest, const char *
         header.file_bytes += kiln_round_up(w->sections.items[i]->size, KILN_FILE_ALIGNMENT);
     header.checksum = kiln_header_checksum(&header, manifest->data);
 
-    static const char zeros[KILN_FILE_ALIGNMENT];
     kiln_output_file file;
     KILN_TRY(kiln_output_file_open(path, &file));
     fwrite(&header, sizeof header, 1, file.stream);
     fwrite(manifest->data, 1, manifest->length, file.stream);
-    for (int i = 0; i < w->sections.count; i++) {
-        const kiln_blob *section = w->sections.items[i];
-        fwrite(section->data, 1, section->size, file.stream);
-        fwrite(zeros, 1, padding_after(section->size), file.stream);
-    }
+    for (int i = 0; i < w->sections.count; i++)
+        write_section(w->sections.items[i], file.stream);
     return kiln_output_file_commit(&file);
 }
 
