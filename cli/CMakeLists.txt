@@ -1,6 +1,7 @@
-add_executable(kiln_cli main.c arrays.c call.c commands.c options.c values.c)
+add_executable(kiln_cli
+  main.c arrays.c call.c commands.c options.c results.c spelling.c values.c)
 target_sources(kiln_cli PRIVATE
-  build.c compare.c devices.c inspect.c run.c time.c verify.c ck/tensorrt_time.c)
+  build.c compare.c devices.c expectations.c inspect.c run.c time.c verify.c ck/tensorrt_time.c)
 target_sources(kiln_cli PRIVATE
   box_files.c classify.c detect.c eval.c picture_job.c picture_options.c ck/tensorrt_test.c)
 target_sources(kiln_cli PRIVATE optest.c optest_options.c ck/nntest.c ck/nntest_report.c)

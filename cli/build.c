@@ -37,7 +37,8 @@ static kiln_status report(kiln_call *call, const kiln_engine *engine, const char
 static kiln_status build(kiln_call *call) {
     const build_settings *settings = call->settings;
     if (!settings->path || strcmp(settings->path, "-") == 0)
-        return kiln_fail(KILN_BAD_ARGUMENT, "build needs the file to write: -o NET.kiln");
+        return kiln_fail(KILN_BAD_ARGUMENT, "build needs the file to write: -o NET.kiln%s",
+                         call->build.output_count ? "; --output names a tensor" : "");
     kiln_model *model;
     kiln_engine *engine = NULL;
     KILN_TRY(kiln_call_open_model(call, &model));

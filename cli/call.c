@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -90,20 +89,6 @@ void kiln_mention_seeded_weights(const kiln_model *model) {
         kiln_say("%s comes without weights, so seeded ones stand in", model->name);
 }
 
-bool kiln_is_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-kiln_status kiln_call_protect(const kiln_call *call, const char *input_path) {
-    for (int i = 0; i < call->result_files.count; i++)
-        if (kiln_is_same_file(call->result_files.items[i], input_path))
-            return kiln_fail(KILN_BAD_ARGUMENT, "%s is an input, and would be overwritten",
-                             input_path);
-    return NULL;
-}
-
 kiln_status kiln_call_keep(kiln_call *call, kiln_blob *blob) {
     kiln_status status = KILN_APPEND(&call->arena, call->blobs, blob);
     if (status)
@@ -134,9 +119,6 @@ kiln_status kiln_call_print(const kiln_call *call, kiln_text *text) {
 kiln_status kiln_call_report(const kiln_call *call, kiln_text *text, kiln_json *json) {
     kiln_text document = {0};
     kiln_json_finish(json, &document);
-    kiln_status status = kiln_call_print(call, text);
-    if (!status)
-        status = kiln_call_write(call->json_path, &document);
-    kiln_text_free(&document);
-    return status;
+    kiln_status status = kiln_call_write(call->json_path, &document);
+    return kiln_first_failure(status, kiln_call_print(call, text));
 }

@@ -33,6 +33,8 @@ kiln_option_parser kiln_option_number;      /* double, finite */
 kiln_option_parser kiln_option_nonnegative; /* double, from 0 up */
 /* const char *: a file to write, or "-". One that is an operand or has no folder is refused. */
 kiln_option_parser kiln_option_result_file;
+/* const char *: a folder that the command makes, and that a result file may lie in. */
+kiln_option_parser kiln_option_result_folder;
 
 /* The options that mean the same in every command that takes them. */
 enum {
@@ -84,7 +86,7 @@ struct kiln_call {
     KILN_LIST(kiln_precision) precisions; /* with KILN_TAKES_PRECISION_LIST */
     const char *json_path;
 
-    kiln_string_list result_files;
+    kiln_string_list result_files, result_folders;
     KILN_LIST(kiln_blob *) blobs; /* released when the command ends */
     bool check_failed;            /* set by the command for exit status 1 with no further message */
 };
@@ -117,7 +119,8 @@ kiln_status kiln_call_print(const kiln_call *call, kiln_text *text);
 /* To a file, whole or not at all; to standard output for "-"; nowhere for NULL. */
 kiln_status kiln_call_write(const char *path, kiln_text *text);
 
-/* Takes both: prints the text, and writes the JSON if --json asks for it. */
+/* Takes both: writes the JSON if --json asks for it, and prints the text. Files always go before
+ * text, since a reader that closes the pipe ends the process. */
 kiln_status kiln_call_report(const kiln_call *call, kiln_text *text, kiln_json *json);
 
 /* One line on standard error, made printable. */

@@ -134,6 +134,14 @@ static void add_inventory(kiln_json *json, const inventory *facts) {
         add_layer(json, layers, facts, i);
 }
 
+static kiln_status draw(const inspect_settings *settings, kiln_graph *graph) {
+    if (settings->is_optimized)
+        KILN_TRY(kiln_optimize(graph));
+    kiln_text drawing = {0};
+    kiln_graph_dot(graph, &drawing);
+    return kiln_call_write(settings->dot_path, &drawing);
+}
+
 static kiln_status report(kiln_call *call, const kiln_model *model, kiln_graph *graph) {
     const inspect_settings *settings = call->settings;
     inventory facts = {.model = model->name, .graph = graph};
@@ -142,14 +150,9 @@ static kiln_status report(kiln_call *call, const kiln_model *model, kiln_graph *
     kiln_json json = {0};
     append_text(&facts, &text);
     add_inventory(&json, &facts);
-    KILN_TRY(kiln_call_report(call, &text, &json));
     kiln_mention_seeded_weights(model);
-    if (!settings->dot_path)
-        return NULL;
-    if (settings->is_optimized)
-        KILN_TRY(kiln_optimize(graph));
-    kiln_graph_dot(graph, &text);
-    return kiln_call_write(settings->dot_path, &text);
+    kiln_status status = settings->dot_path ? draw(settings, graph) : NULL;
+    return kiln_first_failure(status, kiln_call_report(call, &text, &json));
 }
 
 static kiln_status inspect(kiln_call *call) {
@@ -187,10 +190,11 @@ const kiln_command kiln_inspect_command = {
     .summary = "List a network's layers, shapes, parameters and arithmetic",
     .details =
         "A multiply-add counts as two FLOP. For Darknet, Offset is the number of values that "
-        "the weights file holds up to the end of the layer.",
+        "the weights file holds up to the end of the layer. The table is the same on every device "
+        "and in either precision, so no device is opened.",
     .min_operands = 1,
     .max_operands = 2,
-    .shared = KILN_TAKES_BATCH | KILN_TAKES_SHAPE | KILN_TAKES_OUTPUT | KILN_TAKES_JSON,
+    .shared = KILN_TAKES_BUILD | KILN_TAKES_OUTPUT | KILN_TAKES_JSON,
     .groups = {{options}},
     .settings_size = sizeof(inspect_settings),
     .run = inspect,

@@ -1,6 +1,7 @@
 /* Finds the command, runs it, and turns its result into an exit status. */
 #include "commands.h"
 #include "options.h"
+#include "spelling.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -110,6 +111,17 @@ static int run_command(const menu *choices, const kiln_command *command, int cou
     return !status && call.check_failed ? EXIT_FAILED : exit_status(choices, status);
 }
 
+static void refuse_name(const menu *choices, const char *name) {
+    kiln_spelling spelling = {name, strlen(name)};
+    for (int i = 0; choices->commands[i]; i++)
+        kiln_spelling_consider(&spelling, choices->commands[i]->name);
+    if (spelling.nearest)
+        kiln_say("there is no %s '%s'; did you mean %s?", choices->noun, name, spelling.nearest);
+    else
+        kiln_say("there is no %s '%s'; the %s comes first, and `%s --help` lists them",
+                 choices->noun, name, choices->noun, choices->prefix);
+}
+
 static int choose(const menu *choices, int count, char **arguments) {
     if (count == 0) {
         show_menu(choices, stderr);
@@ -126,7 +138,7 @@ static int choose(const menu *choices, int count, char **arguments) {
         show_menu(strcmp(name, "ck") == 0 ? &ck_menu : choices, stdout);
         return EXIT_SUCCESS;
     }
-    kiln_say("there is no %s '%s'; `%s --help` lists them", choices->noun, name, choices->prefix);
+    refuse_name(choices, name);
     return EXIT_BAD_USE;
 }
 
@@ -136,7 +148,7 @@ static int dispatch(int argc, char **argv) {
         return run_command(&ck_menu, linked, argc - 1, argv + 1);
     if (argc > 1 && strcmp(argv[1], "ck") == 0)
         return choose(&ck_menu, argc - 2, argv + 2);
-    if (argc > 1 && strcmp(argv[1], "--version") == 0) {
+    if (argc > 1 && (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "version") == 0)) {
         printf("kiln %s\n", kiln_version());
         return EXIT_SUCCESS;
     }

@@ -1,12 +1,10 @@
 #include "options.h"
 
 #include "measure/table.h"
+#include "results.h"
+#include "spelling.h"
 
-#include <errno.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum {
     OPTION_WIDTH = 22
@@ -49,18 +47,28 @@ static bool names_option(const char *argument, size_t length, const kiln_option 
            strncmp(argument + 2, option->name, length - 2) == 0;
 }
 
+static kiln_status find_option(const kiln_command *command, const char *argument, int length,
+                               bound_option *out_option) {
+    size_t dashes = strspn(argument, "-");
+    kiln_spelling spelling = {argument + dashes, length - dashes};
+    for (int i = 0; option_at(command, i, out_option); i++) {
+        if (names_option(argument, length, out_option->option))
+            return NULL;
+        kiln_spelling_consider(&spelling, out_option->option->name);
+    }
+    if (spelling.nearest)
+        return kiln_fail(KILN_BAD_ARGUMENT, "%s has no option %.*s; did you mean --%s?",
+                         command->name, length, argument, spelling.nearest);
+    return kiln_fail(KILN_BAD_ARGUMENT, "%s has no option %.*s; --help lists them", command->name,
+                     length, argument);
+}
+
 /* Parses the option at *position, and steps past its value if that is the next argument. */
 static kiln_status parse_option(kiln_call *call, int count, char **arguments, int *position) {
     const char *argument = arguments[*position];
     int length = (int)strcspn(argument, "=");
     bound_option found;
-    for (int i = 0;; i++) {
-        if (!option_at(call->command, i, &found))
-            return kiln_fail(KILN_BAD_ARGUMENT, "%s has no option %.*s; --help lists them",
-                             call->command->name, length, argument);
-        if (names_option(argument, length, found.option))
-            break;
-    }
+    KILN_TRY(find_option(call->command, argument, length, &found));
     const kiln_option *option = found.option;
     const char *value = argument[length] ? argument + length + 1 : NULL;
     const char *next = *position + 1 < count ? arguments[*position + 1] : NULL;
@@ -77,41 +85,6 @@ static kiln_status parse_option(kiln_call *call, int count, char **arguments, in
     char *fields = found.is_shared ? (char *)call : call->settings;
     return kiln_annotate(option->parse(call, value, fields + found.offset), "%.*s", length,
                          argument);
-}
-
-/* Gives one spelling for a file that need not exist yet. It is checked before the work, so that a
- * mistyped folder costs no long run. */
-static kiln_status resolve_result_file(kiln_call *call, const char *path, const char **out_path) {
-    struct stat info;
-    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
-        return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: it is a folder", path);
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    char *folder = kiln_arena_printf(&call->arena, "%.*s.", (int)(name - path), path);
-    char resolved[PATH_MAX];
-    if (folder && !realpath(folder, resolved))
-        return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: %s", path, strerror(errno));
-    *out_path = folder ? kiln_arena_printf(&call->arena, "%s/%s", resolved, name) : NULL;
-    return *out_path ? NULL : kiln_no_memory();
-}
-
-static kiln_status check_result_files(kiln_call *call) {
-    const char **resolved = KILN_NEW(&call->arena, const char *, call->result_files.count);
-    if (!resolved)
-        return kiln_no_memory();
-    for (int i = 0; i < call->result_files.count; i++) {
-        const char *path = resolved[i] = call->result_files.items[i];
-        bool is_stream = strcmp(path, "-") == 0;
-        if (!is_stream)
-            KILN_TRY(resolve_result_file(call, path, &resolved[i]));
-        for (int k = 0; k < i; k++)
-            if (strcmp(resolved[i], resolved[k]) == 0 ||
-                kiln_is_same_file(resolved[i], resolved[k]))
-                return kiln_fail(KILN_BAD_ARGUMENT, "two results cannot both go to %s",
-                                 is_stream ? "standard output" : path);
-    }
-    for (int i = 0; i < call->operands.count; i++)
-        KILN_TRY(kiln_call_protect(call, call->operands.items[i]));
-    return NULL;
 }
 
 kiln_status kiln_parse_arguments(kiln_call *call, int count, char **arguments) {
@@ -137,7 +110,7 @@ kiln_status kiln_parse_arguments(kiln_call *call, int count, char **arguments) {
         return kiln_fail(KILN_BAD_ARGUMENT,
                          "%s does not expect the argument '%s'; --help says more", command->name,
                          call->operands.items[command->max_operands]);
-    return check_result_files(call);
+    return kiln_check_result_files(call);
 }
 
 void kiln_help_row(kiln_text *out, const char *name, int name_width, const char *description) {

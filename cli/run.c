@@ -81,7 +81,8 @@ static kiln_status run_engine(kiln_call *call, const kiln_engine *engine, kiln_c
 static kiln_status run(kiln_call *call) {
     run_settings *settings = call->settings;
     if (!settings->folder)
-        return kiln_fail(KILN_BAD_ARGUMENT, "run needs --output-dir DIR");
+        return kiln_fail(KILN_BAD_ARGUMENT, "run needs --output-dir DIR%s",
+                         call->build.output_count ? "; --output names a tensor" : "");
     KILN_TRY(kiln_call_open_inputs(call, &settings->inputs));
 
     kiln_model *model;
@@ -102,7 +103,7 @@ static kiln_status run(kiln_call *call) {
 static const kiln_option options[] = {
     {"input", "[NAME=]X.npy", kiln_option_input, offsetof(run_settings, inputs),
      "an input's values, which also set its shape; repeat it for several inputs"},
-    {"output-dir", "DIR", kiln_option_string, offsetof(run_settings, folder),
+    {"output-dir", "DIR", kiln_option_result_folder, offsetof(run_settings, folder),
      "where each output goes, as DIR/NAME.npy"},
     {0},
 };

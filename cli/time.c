@@ -3,7 +3,6 @@
 
 #include "measure/ceilings.h"
 #include "measure/report.h"
-#include "measure/verify.h"
 
 #include <string.h>
 #include <strings.h>
@@ -37,7 +36,7 @@ static kiln_status profile_point(const bench *b, const kiln_build_options *build
     if (!status)
         status = kiln_engine_profile(engine, &options, out_profile);
     if (!status && settings->checks)
-        status = kiln_check_answers(engine, b->model, options.inputs, &(*out_profile)->check);
+        status = kiln_engine_check(engine, b->model, options.inputs, &(*out_profile)->check);
     if (!status && !kiln_spot_check_passed(&(*out_profile)->check))
         b->call->check_failed = true;
     kiln_engine_destroy(engine);
@@ -58,13 +57,14 @@ static kiln_status write_profile(const kiln_call *call, const kiln_profile *prof
         {settings->trtexec_path, kiln_report_trtexec},
     };
     kiln_text text = {0};
+    kiln_status status = NULL; /* one file that cannot be written does not cost the others */
     for (size_t i = 0; i < KILN_COUNT_OF(reports); i++) {
         if (reports[i].path)
             reports[i].write(profile, &text);
-        KILN_TRY(kiln_call_write(reports[i].path, &text));
+        status = kiln_first_failure(status, kiln_call_write(reports[i].path, &text));
     }
     kiln_report_text(profile, settings->style, &text);
-    return kiln_call_print(call, &text);
+    return kiln_first_failure(status, kiln_call_print(call, &text));
 }
 
 static kiln_status time_once(const bench *b) {
@@ -91,22 +91,25 @@ static kiln_status write_sweep(const kiln_call *call, const kiln_sweep *sweep) {
         {settings->csv_path, kiln_sweep_csv},
     };
     kiln_text text = {0};
+    kiln_status status = NULL;
     for (size_t i = 0; i < KILN_COUNT_OF(reports); i++) {
         if (reports[i].path)
             reports[i].write(sweep, &text);
-        KILN_TRY(kiln_call_write(reports[i].path, &text));
+        status = kiln_first_failure(status, kiln_call_write(reports[i].path, &text));
     }
     kiln_sweep_text(sweep, settings->style.uses_color, &text);
-    return kiln_call_print(call, &text);
+    return kiln_first_failure(status, kiln_call_print(call, &text));
 }
 
 /* Fills a point that has its batch, if one was asked for, and its precision. */
 static kiln_status time_point(const bench *b, kiln_sweep_point *point) {
     kiln_call *call = b->call;
     kiln_build_options build = call->build;
-    build.precision = point->precision;
     if (call->build.batch_count > 1)
         KILN_TRY(kiln_options_for_batch(&build, &point->batch, &call->arena, &build));
+    else
+        KILN_TRY(kiln_call_single_build(call, b->model, &build));
+    build.precision = point->precision;
     kiln_profile *profile = NULL;
     kiln_status status = profile_point(b, &build, &profile);
     point->profile = profile;

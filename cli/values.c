@@ -64,8 +64,14 @@ kiln_status kiln_option_nonnegative(kiln_call *call, const char *text, void *fie
 }
 
 kiln_status kiln_option_result_file(kiln_call *call, const char *text, void *field) {
+    text = strcmp(text, "/dev/stdout") == 0 ? "-" : text;
     KILN_TRY(kiln_option_string(call, text, field));
     return KILN_APPEND(&call->arena, call->result_files, text);
+}
+
+kiln_status kiln_option_result_folder(kiln_call *call, const char *text, void *field) {
+    KILN_TRY(kiln_option_string(call, text, field));
+    return KILN_APPEND(&call->arena, call->result_folders, text);
 }
 
 static kiln_status parse_batches(kiln_call *call, const char *text, void *field) {
@@ -140,7 +146,8 @@ static kiln_status parse_shape(kiln_call *call, const char *text, void *field) {
         int size;
         if (named.shape.rank == KILN_MAX_RANK || !scan_whole(&rest, &size) || size < 1 ||
             !strchr("xX,", *rest))
-            return expected("up to six sizes from 1 up, such as 1x3x224x224", text);
+            return expected("up to six sizes from 1 up, such as 1x3x224x224 or data=1x3x224x224",
+                            text);
         named.shape.dims[named.shape.rank++] = size;
     } while (*rest++);
     KILN_TRY(kiln_shape_check(&named.shape));

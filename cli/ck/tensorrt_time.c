@@ -198,9 +198,10 @@ static kiln_status write_results_json(kiln_call *call, const kiln_profile *profi
 }
 
 static kiln_status report(kiln_call *call, const kiln_profile *profile) {
-    KILN_TRY(print_layers(profile));
-    KILN_TRY(write_profiler_json(call, profile));
-    return write_results_json(call, profile);
+    kiln_status status = write_profiler_json(call, profile);
+    if (!status)
+        status = write_results_json(call, profile);
+    return kiln_first_failure(status, print_layers(profile));
 }
 
 static kiln_status tensorrt_time(kiln_call *call) {

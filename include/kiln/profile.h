@@ -59,7 +59,7 @@ typedef struct kiln_step_profile {
     double ideal_ms;  /* its time at that ceiling */
 } kiln_step_profile;
 
-/* The timed engine's answers, held against another device's. `kiln time --check` fills it. */
+/* The timed engine's answers, held against another device's. kiln_engine_check fills it. */
 typedef struct kiln_spot_check {
     const char *device; /* NULL if there was no check */
     double error, bound;
@@ -88,6 +88,12 @@ typedef struct kiln_profile {
 KILN_API kiln_status kiln_engine_profile(const kiln_engine *engine,
                                          const kiln_profile_options *options,
                                          kiln_profile **out_profile);
+
+/* Holds the first and last picture of the largest batch against `cpu` in FP32, or against
+ * `reference` if the engine runs on `cpu`. `model` is the engine's own. NULL `inputs` are those
+ * that a profile seeds. Outputs whose rows depend on the data are left out. Any thread. */
+KILN_API kiln_status kiln_engine_check(const kiln_engine *engine, const kiln_model *model,
+                                       const void *const *inputs, kiln_spot_check *out_check);
 
 /* No other call may be using the profile. */
 KILN_API void kiln_profile_free(kiln_profile *profile);

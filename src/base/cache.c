@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 static bool find_path(const char *shelf, const char *name, char out_path[PATH_MAX]) {
@@ -46,6 +47,9 @@ void kiln_cache_store(const char *shelf, const char *name, const void *bytes, si
     kiln_status_free(kiln_make_folders(path));
     if (!find_path(shelf, name, path))
         return;
+    struct stat info;
+    if (lstat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        remove(path); /* a link would be followed, and a pipe would block */
     kiln_output_file file;
     kiln_status status = kiln_output_file_open(path, &file);
     if (!status) {

@@ -88,8 +88,9 @@ static int batch_of(const kiln_graph *graph) {
 
 static const kiln_blob *stored_kernels(const kiln_engine *engine, const kiln_model *model,
                                        int batch) {
-    for (int i = 0; model && !engine->options.ignore_stored_kernels && i < model->kernels.count;
-         i++)
+    if (!model || engine->options.ignore_stored_kernels)
+        return NULL;
+    for (int i = 0; i < model->kernels.count; i++)
         if (model->kernels.items[i].batch == batch)
             return model->kernels.items[i].bytes;
     return NULL;

@@ -39,8 +39,8 @@ static kiln_status allocate(kiln_context *context) {
     const kiln_engine *engine = context->engine;
     kiln_arena *arena = &context->arena;
     int inputs = context->input_count, outputs = context->output_count;
-    const void **run_inputs = KILN_NEW(arena, const void *, KILN_MAX_REDONE_RUNS *inputs);
-    void **run_outputs = KILN_NEW(arena, void *, KILN_MAX_REDONE_RUNS *outputs);
+    const void **run_inputs = KILN_NEW(arena, const void *, inputs *KILN_MAX_REDONE_RUNS);
+    void **run_outputs = KILN_NEW(arena, void *, outputs *KILN_MAX_REDONE_RUNS);
     context->lanes = KILN_NEW(arena, struct lane, engine->variant_count);
     context->padded_inputs = KILN_NEW(arena, const void *, inputs);
     context->padded_outputs = KILN_NEW(arena, void *, outputs);

@@ -47,7 +47,7 @@ static kiln_status open_model(const kiln_source_file *files, int count, bool is_
 
 kiln_status kiln_model_open(const char *path, const char *weights_path, kiln_model **out_model) {
     *out_model = NULL;
-    if (!path)
+    if (!path || !*path)
         return kiln_fail(KILN_BAD_ARGUMENT, "no model was named");
     kiln_source_file files[] = {{KILN_FILE_MODEL, path}, {KILN_FILE_WEIGHTS, weights_path}};
     /* A path that cannot be read may be a built-in name. If not, the source says what is wrong. */

@@ -17,6 +17,26 @@ static size_t prefix_length(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
 }
 
+static size_t suffix_length(const char *text, size_t length, const char *suffix) {
+    size_t size = strlen(suffix);
+    return length > size && strncmp(text + length - size, suffix, size) == 0 ? size : 0;
+}
+
+/* TensorRT names the copies and reshapes that it adds after the layer that needs them, or after its
+ * output, which PyTorch calls LAYER_output_0. */
+static kiln_status add_served_layer(kiln_arena *arena, kiln_saved_row *row, const char *name,
+                                    size_t length) {
+    static const char *const suffixes[] = {"_copy_input", "_copy_output", "_output_0 copy",
+                                           " copy"};
+    size_t prefix = prefix_length(name, "reshape_before_") + prefix_length(name, "reshape_after_");
+    size_t suffix = 0;
+    for (size_t i = 0; i < KILN_COUNT_OF(suffixes) && !suffix; i++)
+        suffix = suffix_length(name, length, suffixes[i]);
+    if (prefix + suffix >= length)
+        prefix = suffix = 0;
+    return add_layer(arena, row, name + prefix, length - prefix - suffix);
+}
+
 /* The length of what stands between two layers' names at `text`, or 0. */
 static size_t separator_length(const char *text, int wrappers, int parentheses) {
     size_t length =
@@ -47,7 +67,7 @@ static kiln_status split_fused_name(kiln_arena *arena, const char *name, kiln_sa
             continue;
         }
         if (c > start)
-            KILN_TRY(add_layer(arena, row, start, c - start));
+            KILN_TRY(add_served_layer(arena, row, start, c - start));
         wrappers += opening ? 1 : -(*c == ')');
         start = c += opening ? opening : separator;
     }

@@ -8,16 +8,23 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A leading apostrophe keeps a spreadsheet from reading the text as a formula. */
+static bool starts_formula(const char *text) {
+    char first = text[strspn(text, " \"")];
+    return first && strchr("=+-@", first);
+}
+
+/* A leading apostrophe keeps a spreadsheet from reading the text as a formula. One that expects
+ * semicolons between cells starts a cell at each, whatever the quotes. */
 static void append_field(kiln_text *out, const char *value) {
     kiln_text printable = {0};
     kiln_text_append_printable(&printable, value);
     out->failed |= printable.failed;
-    const char *rest = printable.failed ? "" : printable.data;
-    char first = rest[strspn(rest, " ")];
-    kiln_text_printf(out, ",\"%s", first && strchr("=+-@", first) ? "'" : "");
-    for (; *rest; rest++)
-        kiln_text_append(out, *rest == '"' ? "\"\"" : rest, *rest == '"' ? 2 : 1);
+    kiln_text_printf(out, ",\"");
+    for (const char *c = printable.failed ? "" : printable.data; *c; c++) {
+        if ((c == printable.data || c[-1] == ';') && starts_formula(c))
+            kiln_text_append(out, "'", 1);
+        kiln_text_append(out, *c == '"' ? "\"\"" : c, *c == '"' ? 2 : 1);
+    }
     kiln_text_printf(out, "\"");
     kiln_text_free(&printable);
 }

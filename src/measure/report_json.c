@@ -196,7 +196,8 @@ void kiln_report_trace(const kiln_profile *profile, kiln_text *out) {
     cJSON *events = kiln_json_array(&json, root, "traceEvents");
     add_track_name(&json, events, "process_name", profile->model);
     add_track_name(&json, events, "thread_name", profile->device);
-    /* Whole nanoseconds, so that rounding cannot make neighbours overlap. */
+    /* Perfetto cuts each figure to whole nanoseconds, and drops a span that overlaps the one
+     * before. So each ends a nanosecond early. */
     double start_ns = 0;
     for (int i = 0; i < profile->step_count; i++) {
         const kiln_step_profile *step = &profile->steps[i];
@@ -204,7 +205,7 @@ void kiln_report_trace(const kiln_profile *profile, kiln_text *out) {
         cJSON *event = add_event(&json, events, "X", step->name);
         kiln_json_string(&json, event, "cat", kiln_bound_name(step->bound));
         kiln_json_number(&json, event, "ts", start_ns / 1e3);
-        kiln_json_number(&json, event, "dur", duration_ns / 1e3);
+        kiln_json_number(&json, event, "dur", fmax(duration_ns - 1, 0) / 1e3);
         add_step_facts(&json, kiln_json_object(&json, event, "args"), step);
         start_ns += duration_ns;
     }

@@ -49,15 +49,12 @@ static void append_heading(const kiln_profile *profile, kiln_text *out) {
 }
 
 static void note_kernel(kiln_table *table, const kiln_step_profile *step) {
-    kiln_text shapes = {0};
-    kiln_text_shapes(&shapes, step->input_shapes, step->input_count);
-    kiln_text_printf(&shapes, " -> ");
-    kiln_text_shapes(&shapes, step->output_shapes, step->output_count);
-    table->failed |= shapes.failed;
-    if (!shapes.failed)
-        kiln_table_note(table, "%s, %s: %s", step->kernel, kiln_precision_name(step->precision),
-                        shapes.data);
-    kiln_text_free(&shapes);
+    kiln_text note = {0};
+    kiln_text_printf(&note, "%s, %s: ", step->kernel, kiln_precision_name(step->precision));
+    kiln_text_shapes(&note, step->input_shapes, step->input_count);
+    kiln_text_printf(&note, " -> ");
+    kiln_text_shapes(&note, step->output_shapes, step->output_count);
+    kiln_table_note_text(table, &note);
 }
 
 static void append_steps(const kiln_profile *profile, const kiln_step_profile *const *steps,
@@ -108,10 +105,11 @@ static void append_latency(const char *label, const kiln_latency *latency, kiln_
                      latency->sample_count == 1 ? "" : "s");
 }
 
-#define CHECK_FORMAT "%s: the answers are %.1e from those of %s, and the bound is %g"
-#define CHECK_ARGUMENTS(check)                                                            \
-    kiln_spot_check_passed(check) ? "passed" : "FAILED", (check)->error, (check)->device, \
-        (check)->bound
+static void append_check(const kiln_spot_check *check, kiln_text *out) {
+    kiln_text_printf(out, "%s: the answers are %.1e from those of %s, and the bound is %g",
+                     kiln_spot_check_passed(check) ? "passed" : "FAILED", check->error,
+                     check->device, check->bound);
+}
 
 /* Delays that land on a different step in every run raise the rows, but not the steps' medians. */
 static bool is_disturbed(const kiln_profile *profile, double total_ms) {
@@ -142,8 +140,11 @@ static void append_summary(const kiln_profile *profile, kiln_text *out) {
     kiln_text_printf(out, "Memory        %s of weights, %s of activations\n",
                      kiln_count_text((double)profile->weight_bytes, "B").text,
                      kiln_count_text((double)profile->activation_bytes, "B").text);
-    if (profile->check.device)
-        kiln_text_printf(out, "Check         " CHECK_FORMAT "\n", CHECK_ARGUMENTS(&profile->check));
+    if (profile->check.device) {
+        kiln_text_printf(out, "Check         ");
+        append_check(&profile->check, out);
+        kiln_text_printf(out, "\n");
+    }
     const kiln_ceilings *ceilings = &profile->ceilings;
     if (ceilings->flops_per_second > 0)
         kiln_text_printf(out, "Ceilings      %s, %s, %s a step\n",
@@ -210,8 +211,12 @@ static void add_point(kiln_table *table, const kiln_sweep_point *point) {
     double bytes = (double)(profile->weight_bytes + profile->activation_bytes);
     kiln_table_cell(table, "%s", kiln_count_text(bytes, "B").text);
     kiln_table_cell(table, "%s", kiln_duration_text(profile->build_ms).text);
-    if (profile->check.device)
-        kiln_table_note(table, "check " CHECK_FORMAT, CHECK_ARGUMENTS(&profile->check));
+    if (profile->check.device) {
+        kiln_text note = {0};
+        kiln_text_printf(&note, "check ");
+        append_check(&profile->check, &note);
+        kiln_table_note_text(table, &note);
+    }
 }
 
 void kiln_sweep_text(const kiln_sweep *sweep, bool uses_color, kiln_text *out) {

@@ -1,6 +1,9 @@
 /* An engine's answers against those of another device. */
+#include "engine/engine.h"
+#include "measure/agreement.h"
 #include "measure/inputs.h"
-#include "measure/verify.h"
+
+#include <kiln/profile.h>
 
 #include <math.h>
 #include <string.h>
@@ -89,8 +92,8 @@ static kiln_status check(checker *c, const kiln_model *model, const void *const 
     return c->parts > 1 ? check_part(c, inputs, c->parts - 1, &out_check->error) : NULL;
 }
 
-kiln_status kiln_check_answers(const kiln_engine *engine, const kiln_model *model,
-                               const void *const *inputs, kiln_spot_check *out_check) {
+kiln_status kiln_engine_check(const kiln_engine *engine, const kiln_model *model,
+                              const void *const *inputs, kiln_spot_check *out_check) {
     checker c = {.engine = engine, .variant = kiln_engine_variant(engine, 0)};
     kiln_status status = check(&c, model, inputs, out_check);
     kiln_context_destroy(c.peer_context);

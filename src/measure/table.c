@@ -112,6 +112,13 @@ void kiln_table_note(kiln_table *table, const char *format, ...) {
         table->cells.items[table->cells.count - 1].note = note;
 }
 
+void kiln_table_note_text(kiln_table *table, kiln_text *text) {
+    table->failed |= text->failed;
+    if (!text->failed)
+        kiln_table_note(table, "%s", text->data);
+    kiln_text_free(text);
+}
+
 typedef struct layout {
     int count;
     int widths[KILN_MAX_COLUMNS];

@@ -48,8 +48,9 @@ void kiln_table_cell(kiln_table *table, const char *format, ...) KILN_PRINTF(2);
 void kiln_table_color(kiln_table *table, kiln_color color);
 /* Puts a line of its own under the row that was just completed. */
 void kiln_table_note(kiln_table *table, const char *format, ...) KILN_PRINTF(2);
-/* Adds a cell that holds the text, which it takes. */
+/* A cell, or a note, that holds the text, which they take. */
 void kiln_table_text(kiln_table *table, kiln_text *text);
+void kiln_table_note_text(kiln_table *table, kiln_text *text);
 /* Appends the table to `out`, and frees it. A failure is left in `out`. */
 void kiln_table_finish(kiln_table *table, kiln_text *out);
 

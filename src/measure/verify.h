@@ -5,8 +5,6 @@
 #include "engine/engine.h"
 #include "measure/agreement.h"
 
-#include <kiln/profile.h>
-
 typedef enum kiln_verdict {
     KILN_VERDICT_OK,
     KILN_VERDICT_WRONG,
@@ -57,11 +55,5 @@ typedef struct kiln_verification {
 
 /* The results live in `arena`, and point into the engine. */
 kiln_status kiln_verify(kiln_verification *job, kiln_arena *arena);
-
-/* Holds the first and last picture of a batch against `cpu` in FP32, or against `reference` if the
- * engine runs on `cpu`. Ragged outputs are left out. NULL `inputs` are those that a profile seeds.
- */
-kiln_status kiln_check_answers(const kiln_engine *engine, const kiln_model *model,
-                               const void *const *inputs, kiln_spot_check *out_check);
 
 #endif

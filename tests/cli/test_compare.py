@@ -48,6 +48,12 @@ def test_tensorrt_names_are_taken_apart(compare):
     assert lined_up == [("c1 s f(1, 2) m", 4, 4), ("r1", 1, None), ("x y", 4, 3)]
 
 
+def test_tensorrt_copies_count_with_their_layer(compare):
+    names = ["/a", "/a_copy_output", "/a_output_0 copy", "reshape_before_/a", "reshape_after_/a"]
+    rows = [{"name": name, "averageMs": 1} for name in names]
+    assert groups(compare(ours(1, (["/a"], 1)), rows)) == [("/a", 1, 5)]
+
+
 @pytest.mark.parametrize(("latency", "status"), [(0.5, 0), (1.1, 0), (1.11, 1)])
 def test_a_regression_sets_the_status(compare, latency, status):
     a, b = ours(1, (["a"], 1)), ours(latency, (["a"], 1))

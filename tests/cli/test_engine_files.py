@@ -65,6 +65,8 @@ def test_options_become_defaults_that_can_be_overridden(kiln, case, tmp_path):
     assert inspect("--batch", 7) == ([7, channels, 10, 12], ["0"])
     assert inspect("--shape", f"3x{channels}x6x6", "--output", "1") == ([3, channels, 6, 6], ["1"])
     assert kiln.json("time", model, "--device", "cpu", "--runs", 1, "--no-ceilings")["batch"] == 2
+    sweep = ["--device", "cpu", "--runs", 1, "--no-ceilings", "--precision", "fp32,fp16"]
+    assert kiln.json("time", model, *sweep)["sweep"][0]["batch"] == 2
     assert kiln.json("verify", model, "--device", "cpu")["passed"]
     assert "its own weights" in kiln("inspect", model, case.path("weights"), status=2).stderr
 
@@ -101,3 +103,4 @@ def test_a_failed_or_killed_write_leaves_the_old_file(kiln, case, tmp_path, hand
     command = ["build", *case.files, "--device", "cpu", "-o", model]
     assert kiln(*command, status=status, preexec_fn=limit_file_size).returncode != 0
     assert model.read_bytes() == b"old"
+    assert list(tmp_path.iterdir()) == [model]

@@ -14,7 +14,7 @@ from nets import conv, input_layer, layer, write_net
 QUICK = ["--device", "cpu", "--threads", 1, "--runs", 4, "--warmup", 0]
 AWKWARD_NAMES = [
     "</script><script>document.title='owned'</script><!--",
-    '=cmd|"/c calc"!A1',
+    '=cmd|"/c calc"!A1;@sum',
     'quote" back\\N &lt; /*DATA*/',
     "\033[31mred\nline",
     "卷积" * 40,
@@ -86,7 +86,8 @@ def test_names_survive_in_every_json_format(awkward):
     events = json.loads((awkward / "trace").read_text())["traceEvents"]
     spans = [event for event in events if event["ph"] == "X"]
     assert [span["name"] for span in spans] == [row["name"] for row in rows]
-    assert all(a["ts"] + a["dur"] == pytest.approx(b["ts"]) for a, b in pairwise(spans))
+    for a, b in pairwise(spans):  # in whole nanoseconds, as Perfetto reads them
+        assert 0 <= int(b["ts"] * 1000) - int(a["ts"] * 1000) - int(a["dur"] * 1000) <= 3
 
     count, *exported = json.loads((awkward / "export-profile").read_text())
     assert count == {"count": 4}
@@ -98,7 +99,7 @@ def test_csv_holds_no_formula(awkward):
     with open(awkward / "csv", newline="") as file:
         rows = list(csv.DictReader(file))
     assert all(None not in row and float(row["time_ms"]) >= 0 for row in rows)
-    assert "'" + AWKWARD_NAMES[1] in [row["name"] for row in rows]
+    assert "'" + AWKWARD_NAMES[1].replace(";", ";'") in [row["name"] for row in rows]
 
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")

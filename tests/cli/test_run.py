@@ -113,6 +113,11 @@ def test_inner_tensors_can_be_asked_for(run, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "out" / "r.npy"), np.maximum(VALUES - 9, 0))
 
 
+def test_the_report_may_lie_among_the_outputs(run, tmp_path):
+    run("--input", save(tmp_path / "x.npy", VALUES), "--json", tmp_path / "out" / "report.json")
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {"y.npy", "report.json"}
+
+
 def test_answers_need_weights(run, tmp_path):
     lines = [input_layer(), conv("c", "x", 3)]
     result = run("--input", save(tmp_path / "x.npy", VALUES), lines=lines, status=2)

@@ -34,6 +34,9 @@ def test_version(kiln):
     ("arguments", "words"),
     [
         (["--bogus"], "no option --bogus"),
+        (["--devcie", "cpu"], "did you mean --device?"),
+        (["--batch-size=2"], "did you mean --batch?"),
+        (["-threads", "2"], "did you mean --threads?"),
         (["--batch"], "--batch needs a value"),
         (["--batch", "0"], "--batch: expected"),
         (["--batch", "2,"], "--batch: expected"),
@@ -61,13 +64,26 @@ def test_bad_usage_gets_one_message(kiln, net, arguments, words):
 
 def test_no_command_or_no_model_is_bad_usage(kiln):
     assert "usage" in kiln(status=2).stderr
-    assert "no command 'tim'" in kiln("tim", status=2).stderr
+    assert "no command 'tiem'; did you mean time?" in kiln("tiem", status=2).stderr
+    assert "comes first" in kiln("--device", "cpu", "time", status=2).stderr
     assert "MODEL" in kiln("time", status=2).stderr
 
 
 def test_options_go_anywhere_in_either_form(kiln, net):
     report = kiln.json("inspect", "--shape=x=3X2x5x6", net, "--batch", "3")
     assert report["outputs"][0]["shape"] == [3, 3, 5, 6]
+
+
+def test_inspect_takes_the_options_of_a_build(kiln, net):
+    options = ["--device", "cpu", "--threads", 1, "--precision", "fp16", "--no-tune"]
+    assert kiln.json("inspect", net, *options) == kiln.json("inspect", net)
+
+
+def test_an_option_that_swallows_an_input_is_caught(kiln, net, tmp_path):
+    weights = tmp_path / "net.caffemodel"
+    weights.write_text("precious")
+    assert "looks like an input" in kiln("build", net, "-o", weights, status=2).stderr
+    assert weights.read_text() == "precious"
 
 
 def test_a_result_never_replaces_an_input(kiln, net):
