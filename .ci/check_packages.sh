@@ -57,6 +57,11 @@ check_deb() {
     # shellcheck disable=SC2086
     cc "$prefix/share/doc/kiln/examples/profile.c" -o static ${flags/-lkiln/-l:libkiln.a}
     ./static "$repository/tests/data/layers/darknet-sam/net.cfg"
+
+    cmake -S "$prefix/share/doc/kiln/examples" -B static-examples -G Ninja \
+        "-DCMAKE_PREFIX_PATH=$prefix" -DKILN_LIBRARY=kiln::static
+    cmake --build static-examples --target example_run
+    static-examples/run "$repository"/tests/data/layers/darknet-sam/net.{cfg,weights}
 }
 
 check_tarball() {
@@ -85,6 +90,16 @@ check_wheel() {
     KILN_PROGRAM=wheel/bin/kiln wheel/bin/python -m pytest -q "$repository/tests/python"
 }
 
+# It installs the last commit. Leaving out optimisation makes the build several times quicker.
+check_git_url() {
+    wheel/bin/pip uninstall --quiet --yes kiln-nn
+    CMAKE_ARGS=-DCMAKE_C_FLAGS_RELEASE=-O0 wheel/bin/pip install --quiet --no-compile \
+        "kiln-nn @ git+file://$repository"
+    check_program wheel/bin/kiln
+    KILN_PROGRAM=wheel/bin/kiln wheel/bin/python -m pytest -q \
+        "$repository/tests/python/test_vision_binding.py"
+}
+
 install_packages c++:g++ pkg-config:pkg-config
 make_packages "$scratch/dist" -DKILN_WERROR=ON
 cd "$scratch"
@@ -92,3 +107,4 @@ ls -l dist
 check_deb
 check_tarball
 check_wheel
+check_git_url

@@ -1,6 +1,6 @@
 """Actors for Ray Data's `map_batches`. Each builds its engine once, on the GPU that Ray gives it.
 
->>> pictures = ray.data.read_binary_files("s3://bucket/photos", include_paths=True)
+>>> pictures = ray.data.read_binary_files("/data/photos", include_paths=True)
 >>> pictures.map_batches(
 ...     kiln.ray.Detect,
 ...     fn_constructor_args=["yolov4.cfg", "yolov4.weights"],
