@@ -54,9 +54,19 @@ stage_packages() {
     .ci/check_packages.sh
 }
 
-# Checks the files that the tests' build compiles, with its flags and generated headers.
+# Every C file, with the flags and the generated headers of the tests' build.
 stage_tidy() {
-    sources '*.c' | grep -zFf <(sed -n "s|.*\"file\": \"$PWD/\(.*\)\".*|\1|p" build/compile_commands.json) |
-        xargs -0 -P "$(nproc)" -n 4 clang-tidy -p build --quiet 2>&1 |
+    local file
+    for file in $(git ls-files '*.c'); do
+        if ! grep -qF "\"file\": \"$PWD/$file\"" build/compile_commands.json; then
+            echo "The tests' build does not compile $file, so it cannot be checked" >&2
+            return 1
+        fi
+    done
+    sources '*.c' | xargs -0 -P "$(nproc)" -n 4 clang-tidy -p build --quiet 2>&1 |
         sed '/ warnings\? generated\.$/d'
+}
+
+stage_tidy_kernels() {
+    .ci/tidy_kernels.sh
 }
