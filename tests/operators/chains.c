@@ -190,6 +190,44 @@ static kiln_tensor *attention(case_builder *c, kiln_tensor *x, int width) {
     return add(c, x, dense(c, mixed, 2, (int)dims[2]));
 }
 
+/* As in Swin: the heads are the channels, and every image shares one bias for each. */
+static kiln_tensor *biased_attention(case_builder *c, kiln_tensor *x, int width) {
+    const int64_t *dims = x->shape.dims;
+    kiln_tensor *keys =
+        kiln_emit_transpose(c->b, dense(c, x, 3, (int)dims[3]), (int[]){0, 1, 3, 2});
+    kiln_tensor *scores = kiln_emit(c->b, KILN_OP_MATMUL, NULL, (kiln_tensor *[]){x, keys}, 2);
+    scores = add(c, scores, case_constant(c, KILN_SHAPE(1, dims[1], dims[2], dims[2]), -4, 4));
+    kiln_tensor *weights = kiln_emit_softmax(c->b, scores, 3);
+    return kiln_emit(c->b, KILN_OP_MATMUL, NULL, (kiln_tensor *[]){weights, dense(c, x, 3, width)},
+                     2);
+}
+
+/* Products of feature maps, over their pixels and then over their channels. */
+static kiln_tensor *channel_mixing(case_builder *c, kiln_tensor *x, int width) {
+    const int64_t *dims = x->shape.dims;
+    const kiln_shape flat = KILN_SHAPE(dims[0], width, dims[2] * dims[3]);
+    kiln_tensor *left = kiln_emit_reshape(c->b, conv(c, x, width, 1), flat);
+    kiln_tensor *right = kiln_emit_reshape(c->b, conv(c, x, width, 1), flat);
+    kiln_tensor *pair[] = {left, kiln_emit_transpose(c->b, right, (int[]){0, 2, 1})};
+    pair[0] = kiln_emit(c->b, KILN_OP_MATMUL, NULL, pair, 2);
+    pair[1] = right;
+    x = kiln_emit(c->b, KILN_OP_MATMUL, NULL, pair, 2);
+    return conv(c, kiln_emit_reshape(c->b, x, KILN_SHAPE(dims[0], width, dims[2], dims[3])), 8, 1);
+}
+
+/* EfficientNet's block. */
+static kiln_tensor *gated_residual(case_builder *c, kiln_tensor *x, int width) {
+    kiln_tensor *wide = activate(c, conv(c, x, width, 1), KILN_ACT_SWISH);
+    wide = activate(c, grouped(c, wide, width, 5, 1, width), KILN_ACT_SWISH);
+    return add(c, x, squeeze_excite(c, wide, channels_of(x)));
+}
+
+/* Darknet-53's. */
+static kiln_tensor *darknet_residual(case_builder *c, kiln_tensor *x, int width) {
+    kiln_tensor *y = conv(c, conv_relu(c, x, width, 1), channels_of(x), 3);
+    return add(c, x, activate(c, y, KILN_ACT_LEAKY));
+}
+
 /* One tensor as two outputs, and an input as a third. */
 static kiln_tensor *shared_ports(case_builder *c, kiln_tensor *x, int width) {
     kiln_tensor *y = conv(c, x, width, 1);
@@ -217,6 +255,7 @@ const operator_case chain_cases[] = {
     CASE(chain, inception, {2, 17, 5, 5}, 7),
     CASE(chain, dense_block, {1, 32, 7, 7}, 16),
     CASE(chain, dense_block, {2, 9, 5, 5}, 3),
+    CASE(chain, dense_block, {2, 200, 9, 9}, 40),
     CASE(chain, squeeze_excite, {2, 72, 7, 7}, 18),
     CASE(chain, classifier, {1, 64, 7, 7}, 130),
     CASE(chain, classifier, {3, 9, 3, 3}, 16),
@@ -227,6 +266,16 @@ const operator_case chain_cases[] = {
     CASE(chain, split_shuffle, {2, 8, 5, 5}, 29),
     CASE(chain, flattened_heads, {2, 32, 5, 5}, 12),
     CASE(chain, attention, {2, 17, 32}, 16),
+    CASE(chain, attention, {1, 197, 24}, 64),
+    CASE(chain, attention, {2, 290, 9}, 21),
+    CASE(chain, attention, {1, 40, 16}, 136),
+    CASE(chain, biased_attention, {2, 3, 49, 32}, 24),
+    CASE(chain, channel_mixing, {2, 16, 8, 17}, 72),
+    CASE(chain, channel_mixing, {1, 9, 5, 7}, 133),
+    CASE(chain, gated_residual, {3, 40, 7, 9}, 232),
+    CASE(chain, gated_residual, {19, 16, 2, 3}, 24),
+    CASE(chain, darknet_residual, {1, 80, 13, 11}, 256),
+    CASE(chain, darknet_residual, {2, 130, 9, 9}, 100),
     CASE(chain, shared_ports, {1, 8, 3, 3}, 9),
     {0},
 };
