@@ -1,5 +1,5 @@
 /* The rewrite of transposed convolutions, judged by the reference kernels. It needs no device. */
-#include "backend/gpu/deconv.h"
+#include "backend/gpu/rewrites.h"
 #include "base/random.h"
 #include "gpu/rig.h"
 #include "support/run.h"

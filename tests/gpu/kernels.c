@@ -188,6 +188,7 @@ static const kernel_case cases[] = {
     {"local", local, {2, 20, 9, 11}, .attrs.conv = {WINDOW(3, 1, 1, 1), 1}, .filters = 20},
     {"matmul", matmul, {2, 3, 70, 36}, .filters = 45, .is_bare = true},
     {"squeeze and excite", squeeze_and_excite, {2, 20, 9, 11}},
+    {"squeeze a large map", squeeze_and_excite, {1, 12, 81, 79}},
     {"affine in a concat", affine_in_concat, {2, 20, 9, 11}},
     {"instance norm", normalize, {2, 20, 9, 11}, .attrs.normalize = {0, 1U << 2 | 1U << 3, 1e-5f}},
     {"layer norm", normalize, {2, 24, 9, 11}, .attrs.normalize = {0, 1U << 1 | 1U << 3, 1e-5f}},

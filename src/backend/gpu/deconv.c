@@ -1,7 +1,7 @@
 /* A transposed convolution of stride s is an ordinary one with s x s times the filters, each set
  * giving one phase of the pixels, and then a copy that interleaves those. In that form a driver's
  * fast convolutions serve it. */
-#include "backend/gpu/deconv.h"
+#include "backend/gpu/rewrites.h"
 
 #include "backend/gpu/portable/panels.h"
 #include "optimize/rewrite.h"

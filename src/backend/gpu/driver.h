@@ -14,8 +14,9 @@ struct kiln_gpu_device {
     const kiln_gpu_driver *driver;
     char identity[256]; /* hardware, target and compiler version: part of every cache key */
     int compute_units, max_threads, max_shared_bytes;
-    int sure_threads; /* a group size that no kernel is refused for; 0 if that is max_threads */
-    int wave_width;   /* how many launches may run side by side; 0 is one */
+    int sure_threads;     /* a group size that no kernel is refused for; 0 if that is max_threads */
+    int thread_registers; /* about how many a thread can have without spilling; 0 for plenty */
+    int wave_width;       /* how many launches may run side by side; 0 is one */
     size_t max_allocation;
     int channel_alignment[2]; /* for FP32 and FP16 plans */
     int host_threads;         /* for compiling and packing; 0 for all */

@@ -1,7 +1,7 @@
 #include "backend/gpu/lower.h"
 
-#include "backend/gpu/deconv.h"
 #include "backend/gpu/portable/draft.h"
+#include "backend/gpu/rewrites.h"
 #include "graph/ops.h"
 #include "optimize/optimize.h"
 
@@ -117,6 +117,7 @@ static kiln_status add_host_steps(const kiln_gpu_lowered *lowered) {
 
 static kiln_status rewrite(const target *to, kiln_graph *graph) {
     KILN_TRY(kiln_optimize_strides(graph));
+    KILN_TRY(kiln_gpu_split_long_reductions(graph));
     for (int i = 0; i < graph->nodes.count; i++) {
         kiln_node as_conv = *graph->nodes.items[i];
         as_conv.op = KILN_OP_CONV;

@@ -1,15 +1,24 @@
 /* Finding and opening OpenCL devices. */
 #include "backend/opencl/driver.h"
 #include "backend/opencl/opencl.h"
+#include "base/arena.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #define MAX_PLATFORMS 16
 #define MAX_DEVICES 64
 #define MAX_THREADS 256 /* drivers that claim more for the device seldom grant it to a kernel */
 #define SURE_THREADS 64
+
+/* OpenCL does not tell how many registers a thread has. Two makers give it about 255, and Mali,
+ * Adreno and Intel far fewer. */
+#define VENDOR_NVIDIA 0x10de
+#define VENDOR_AMD 0x1002
+#define FEW_REGISTERS 64
 
 typedef struct roster {
     struct {
@@ -82,21 +91,21 @@ kiln_status kiln_opencl_device_index(int platform, int device, int *out_index) {
                      platform);
 }
 
-static bool has_extension(cl_device_id id, const char *name) {
+/* Of any length: some drivers give their whole build history. NULL if memory runs out. */
+static const char *query_text(kiln_arena *arena, cl_device_id id, cl_device_info what) {
     size_t size = 0;
-    kiln_cl.GetDeviceInfo(id, CL_DEVICE_EXTENSIONS, 0, NULL, &size);
-    char *all = calloc(size + 1, 1);
-    if (all)
-        query(id, CL_DEVICE_EXTENSIONS, all, size);
-    bool found = all && strstr(all, name);
-    free(all);
-    return found;
+    kiln_cl.GetDeviceInfo(id, what, 0, NULL, &size);
+    char *text = KILN_NEW(arena, char, size + 1);
+    if (text)
+        query(id, what, text, size);
+    return text;
 }
 
 static void read_limits(kiln_opencl_device *device) {
-    cl_uint units = 1;
+    cl_uint units = 1, vendor = 0;
     size_t group = 1, group_dimensions[16] = {1};
     cl_ulong local_bytes = 0, allocation = 0;
+    query(device->id, CL_DEVICE_VENDOR_ID, &vendor, sizeof vendor);
     query(device->id, CL_DEVICE_MAX_COMPUTE_UNITS, &units, sizeof units);
     query(device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, &group, sizeof group);
     query(device->id, CL_DEVICE_MAX_WORK_ITEM_SIZES, group_dimensions, sizeof group_dimensions);
@@ -106,29 +115,63 @@ static void read_limits(kiln_opencl_device *device) {
     device->gpu.max_threads = (int)kiln_min(kiln_min(group, group_dimensions[0]), MAX_THREADS);
     device->gpu.sure_threads = (int)kiln_min(device->gpu.max_threads, SURE_THREADS);
     device->gpu.max_shared_bytes = (int)kiln_min(local_bytes, INT32_MAX);
-    device->gpu.max_allocation = allocation;
+    device->gpu.max_allocation = allocation < SIZE_MAX ? allocation : SIZE_MAX;
+    if (is_gpu(device->id) && vendor != VENDOR_NVIDIA && vendor != VENDOR_AMD)
+        device->gpu.thread_registers = FEW_REGISTERS;
     device->gpu.channel_alignment[0] = 4;
     device->gpu.channel_alignment[1] = 8;
 }
 
-static kiln_status describe(kiln_opencl_device *device, int index) {
-    char name[256] = "", version[256] = "", driver[256] = "";
-    query(device->id, CL_DEVICE_NAME, name, sizeof name);
-    query(device->id, CL_DEVICE_VERSION, version, sizeof version);
-    query(device->id, CL_DRIVER_VERSION, driver, sizeof driver);
-    if (strncmp(version, "OpenCL 1.0", 10) == 0 || strncmp(version, "OpenCL 1.1", 10) == 0)
-        return kiln_fail(KILN_UNAVAILABLE, "%s has %s, and kiln needs 1.2; update its driver", name,
-                         version);
+typedef struct device_texts {
+    const char *name, *version, *driver, *profile, *extensions;
+} device_texts;
+
+static kiln_status check_abilities(cl_device_id id, const device_texts *texts) {
+    cl_bool has_compiler = CL_TRUE, is_little_endian = CL_TRUE;
+    query(id, CL_DEVICE_COMPILER_AVAILABLE, &has_compiler, sizeof has_compiler);
+    query(id, CL_DEVICE_ENDIAN_LITTLE, &is_little_endian, sizeof is_little_endian);
+    const char *lack = NULL;
+    if (strncmp(texts->version, "OpenCL 1.0", 10) == 0 ||
+        strncmp(texts->version, "OpenCL 1.1", 10) == 0)
+        lack = "OpenCL 1.2";
+    else if (!has_compiler)
+        lack = "a compiler";
+    else if (!is_little_endian)
+        lack = "little-endian memory";
+    else if (strcmp(texts->profile, "EMBEDDED_PROFILE") == 0 &&
+             !strstr(texts->extensions, "cles_khr_int64"))
+        lack = "64-bit integers";
+    if (!lack)
+        return NULL;
+    return kiln_fail(KILN_UNAVAILABLE, "%s (%s) lacks %s; update its driver, or use --device cpu",
+                     texts->name, texts->version, lack);
+}
+
+static uint64_t hash_text(const char *text, uint64_t seed) {
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static kiln_status describe(kiln_opencl_device *device, int index, kiln_arena *scratch) {
+    const device_texts texts = {
+        query_text(scratch, device->id, CL_DEVICE_NAME),
+        query_text(scratch, device->id, CL_DEVICE_VERSION),
+        query_text(scratch, device->id, CL_DRIVER_VERSION),
+        query_text(scratch, device->id, CL_DEVICE_PROFILE),
+        query_text(scratch, device->id, CL_DEVICE_EXTENSIONS),
+    };
+    if (!texts.name || !texts.version || !texts.driver || !texts.profile || !texts.extensions)
+        return kiln_no_memory();
+    KILN_TRY(check_abilities(device->id, &texts));
     kiln_device *base = &device->gpu.base;
     snprintf(base->id, sizeof base->id, "opencl:%d", index);
-    snprintf(base->description, sizeof base->description, "%.90s, %.10s, driver %.40s", name,
-             version, driver);
-    snprintf(device->gpu.identity, sizeof device->gpu.identity, "opencl %.90s %.90s %.60s", name,
-             version, driver);
+    snprintf(base->description, sizeof base->description, "%.90s, %.10s, driver %.40s", texts.name,
+             texts.version, texts.driver);
+    snprintf(device->gpu.identity, sizeof device->gpu.identity, "opencl %016" PRIx64,
+             hash_text(texts.name, hash_text(texts.version, hash_text(texts.driver, 0))));
     base->is_gpu = is_gpu(device->id);
     /* Every device can store halves. Those that also compute in them convert them quickly. */
     base->has_fp16 = true;
-    base->prefers_fp16 = base->is_gpu && has_extension(device->id, "cl_khr_fp16");
+    base->prefers_fp16 = base->is_gpu && strstr(texts.extensions, "cl_khr_fp16");
     return NULL;
 }
 
@@ -142,10 +185,18 @@ static void close_device(kiln_device *base) {
 }
 
 static kiln_status set_up(kiln_opencl_device *device, int index) {
-    KILN_TRY(describe(device, index));
+    kiln_arena scratch = {0};
+    kiln_status status = describe(device, index, &scratch);
+    kiln_arena_free(&scratch);
+    KILN_TRY(status);
     read_limits(device);
+
+    cl_platform_id platform = NULL;
+    query(device->id, CL_DEVICE_PLATFORM, (void *)&platform, sizeof(cl_platform_id));
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                                (cl_context_properties)platform, 0};
     cl_int code;
-    device->context = kiln_cl.CreateContext(NULL, 1, &device->id, NULL, NULL, &code);
+    device->context = kiln_cl.CreateContext(properties, 1, &device->id, NULL, NULL, &code);
     KILN_TRY(kiln_opencl_check(code, "open the device"));
     device->housekeeping = kiln_cl.CreateCommandQueue(device->context, device->id, 0, &code);
     return kiln_opencl_check(code, "create a queue");

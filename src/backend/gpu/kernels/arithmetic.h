@@ -36,7 +36,9 @@ FUNCTION long raised(long base, long exponent) {
 #define WRAPPING(a, operator, b) ((a) operator(b))
 #define larger(a, b) fmax(a, b)
 #define smaller(a, b) fmin(a, b)
+#ifndef quotient /* the prelude has its own if the compiler's is not exact enough */
 #define quotient(a, b) ((a) / (b))
+#endif
 #define truncated_rest(a, b) fmod(a, b)
 #define raised(a, b) pow(a, b)
 #endif

@@ -1,11 +1,10 @@
 /* Convolutions with few input channels to a group: depthwise ones above all. A thread computes
- * TILE_H x TILE_W pixels of WIDTH channels, which are whole groups or lie within one. */
+ * TILE_H x TILE_W pixels of WIDTH channels, which are whole groups or lie within one. If
+ * KEEPS_WEIGHTS, it fetches them all before it waits for its inputs. */
 #include "conv.h"
 
-#define SPAN                                                                            \
-    (CEIL_DIV(WIDTH, OUT_PER_GROUP) * IN_PER_GROUP) /* the input channels that it reads \
-                                                     */
-#define KEEPS_WEIGHTS (UNROLLED_AXES == 2 && DEPTH * WIDTH <= 104)
+/* The input channels that it reads. */
+#define SPAN (CEIL_DIV(WIDTH, OUT_PER_GROUP) * IN_PER_GROUP)
 
 KERNEL run(PARAMETERS) {
     BEGIN();

@@ -1,5 +1,5 @@
-/* Y = X W for each position of the walk BATCH. The host moves the two axes of the matrices to the
- * last of six. */
+/* Y = FACTOR X W for each position of the walk BATCH. The host moves the two axes of the matrices
+ * to the last of six. */
 #include "operands.h"
 
 typedef int row_source;
@@ -25,7 +25,10 @@ FUNCTION void read_right(CONTEXT, float *values, uint batch, uint k, uint first,
 
 FUNCTION void write_result(CONTEXT, const float *sums, uint batch, uint row, uint column) {
     const position p = BATCH_AT(batch);
-    STORE(Y, OFFSET(Y, p) + (int)row * Y_S4 + (int)column * Y_S5, sums, 4,
+    float values[4];
+    EACH (i, 4)
+        values[i] = sums[i] * FACTOR;
+    STORE(Y, OFFSET(Y, p) + (int)row * Y_S4 + (int)column * Y_S5, values, 4,
           lanes_before(COLUMN_COUNT, column, 4));
 }
 

@@ -30,11 +30,14 @@ KERNEL run(PARAMETERS) {
     const uint item = GROUP_ID * THREADS + THREAD_ID;
     const position p = ITEM_AT(item);
     const int valid = lanes_before(LANE_COUNT, p.at[LANE_AXIS], WIDTH);
+#ifdef INDICES_TYPE
+    const long known_index = INDICES_IS_CONSTANT ? INDICES[OFFSET(INDICES, p)] : 0;
+#endif
     AWAIT_INPUTS();
     if (item >= ITEM_COUNT)
         return;
 #ifdef INDICES_TYPE
-    const long index = INDICES[OFFSET(INDICES, p)];
+    const long index = INDICES_IS_CONSTANT ? known_index : INDICES[OFFSET(INDICES, p)];
 #endif
     const position source = SOURCE(p);
     number values[WIDTH];

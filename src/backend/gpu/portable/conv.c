@@ -7,6 +7,7 @@
 #define MAX_DIRECT_CHANNELS 8 /* in a group */
 #define MAX_DIRECT_SPAN 16
 #define MAX_DIRECT_SUMS 64
+#define MAX_KEPT_WEIGHTS 104 /* in the registers of a thread */
 #define MAX_STREAMED_ROWS 8
 #define WEIGHTS_IN_FLIGHT 32 /* for each thread of a Winograd kernel */
 
@@ -53,6 +54,8 @@ static void propose_direct(kiln_draft *d, int width, int tile_h, int tile_w) {
         return;
 
     int64_t items = kiln_draft_pixel_items(d, width, tile_h, tile_w);
+    bool keeps_weights = unrolled == 2 && sizes.depth * width <= MAX_KEPT_WEIGHTS;
+    kiln_draft_define(d, "KEEPS_WEIGHTS", keeps_weights);
     define_conv(d, &sizes, unrolled, true);
     kiln_draft_panels(
         d, (kiln_panel_layout){kiln_round_up(out[1], width), sizes.out_per_group, sizes.depth});
@@ -60,15 +63,18 @@ static void propose_direct(kiln_draft *d, int width, int tile_h, int tile_w) {
     kiln_draft_launch launch =
         kiln_draft_spread(d, items, 50 + cells * per_cell + weights + tile * (15 + 4 * width));
     launch.round_trips = unrolled == 2 ? 1 + cells / 32 : unrolled ? rows : cells;
+    launch.round_trips += !keeps_weights;
     launch.registers = (int)kiln_min(255, 30 + (sizes.depth + 2 * tile) * width);
     kiln_draft_propose(d, "conv_direct.cl", launch, "conv direct %dx%dx%d", tile_h, tile_w, width);
 }
 
-static void propose_directs(kiln_draft *d) {
+static void propose_directs(kiln_draft *d, const kiln_conv_sizes *sizes) {
     static const int tiles[][2] = {{1, 1}, {1, 2}, {2, 2}, {1, 4}, {4, 2}, {4, 4}};
-    int widest = kiln_draft_channel_run(d);
+    int widest = kiln_draft_channel_run(d), narrowest = widest / 2;
+    while (narrowest > 2 && narrowest * sizes->depth > MAX_KEPT_WEIGHTS)
+        narrowest /= 2;
     for (int width = widest; width >= 1; width /= 2) {
-        if (width < widest / 2 && d->task->candidates.count)
+        if (width < narrowest && d->task->candidates.count)
             break;
         for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++)
             propose_direct(d, width, tiles[i][0], tiles[i][1]);
@@ -229,7 +235,7 @@ void kiln_draft_conv(kiln_draft *d) {
             return;
     }
     if (sizes.in_per_group <= MAX_DIRECT_CHANNELS)
-        propose_directs(d);
+        propose_directs(d, &sizes);
     if (!d->task->candidates.count || sizes.out_per_group >= 8)
         propose_tiled(d, &sizes);
     if (suits_winograd(d, &sizes))

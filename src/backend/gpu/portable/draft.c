@@ -299,6 +299,8 @@ static double wave_us(kiln_draft_launch launch, int64_t groups) {
 }
 
 double kiln_draft_estimate(const kiln_draft *d, kiln_draft_launch launch) {
+    if (d->device->thread_registers)
+        launch.instructions *= fmax((double)launch.registers / d->device->thread_registers, 1);
     int64_t groups = kiln_ceil_div(launch.groups, d->device->compute_units);
     int64_t resident = kiln_max(
         KILN_UNIT_REGISTERS / (kiln_max(launch.registers, LEAST_REGISTERS) * launch.threads), 1);

@@ -1,6 +1,8 @@
 /* Tilings for matrix products, and MATMUL itself. */
 #include "backend/gpu/portable/gemm.h"
 
+#include "graph/ops.h"
+
 #include <math.h>
 
 static const kiln_gemm_tiling tilings[] = {
@@ -139,6 +141,7 @@ static void define_matmul(kiln_draft *d, const kiln_gemm_tiling *tiling) {
     batches.shape.rank = ROW_AXIS;
     kiln_draft_walk(d, "BATCH", &batches);
     kiln_draft_define(d, "DEPTH", x.shape.dims[COLUMN_AXIS]);
+    kiln_draft_define_float(d, "FACTOR", kiln_matmul_scale(d->node));
     kiln_draft_read(d, "X", &x, COLUMN_AXIS);
     kiln_draft_read(d, "W", &w, COLUMN_AXIS);
     kiln_draft_write(d, "Y", &y, COLUMN_AXIS);

@@ -19,8 +19,9 @@ typedef struct job {
     kiln_walk lines, members;
     int lane_axis, width;
     bool parts_are_adjacent;
-    double passes;      /* over the members */
-    size_t board_bytes; /* of local memory, for each thread */
+    size_t access_bytes; /* of one load */
+    double passes;       /* over the members */
+    size_t board_bytes;  /* of local memory, for each thread */
 } job;
 
 /* The lines of the first input, whose members differ along `axes`. */
@@ -35,6 +36,7 @@ static job describe(const kiln_draft *d, unsigned axes, bool may_have_lanes) {
     if (work.parts_are_adjacent)
         work.width = kiln_lowest_bit(work.width | x->shape.dims[work.lane_axis]);
     work.lines.steps[work.lane_axis] = work.members.steps[work.lane_axis] = work.width;
+    work.access_bytes = work.width * kiln_dtype_size(x->dtype);
     work.passes = 1;
     work.board_bytes = (work.parts_are_adjacent ? 1 : work.width) *
                        kiln_max(kiln_dtype_size(x->dtype), sizeof(float));
@@ -45,8 +47,8 @@ static split cost_split(const job *work, int along, int across) {
     int64_t lines = kiln_walk_count(&work->lines), members = kiln_walk_count(&work->members);
     double rounds = (double)kiln_ceil_div(members, along);
     int adjacent = work->parts_are_adjacent ? along : across;
-    /* Threads that are not adjacent fetch more than they use. */
-    double load = 8 * fmax(1, 16.0 / (adjacent * work->width));
+    /* A load costs as much as the cache lines that neighbouring threads touch. */
+    double load = fmax(8, fmax(128.0 / adjacent, (double)work->access_bytes));
     double merging = along > 1 ? 40 + 4 * sqrt(along) + 4 * work->width : 0;
     split result = {along, across, {kiln_ceil_div(lines, across), along * across}};
     result.launch.instructions = 30 + work->passes * (rounds * (load + 2 * work->width) + merging);

@@ -50,6 +50,15 @@ FUNCTION float at_most(float value, float high) {
     return value > high ? high : value;
 }
 
+/* OpenCL's division may be 2.5 units in the last place off, so that floor(6 / 3) can be 1. */
+#ifndef ON_INTEGERS
+FUNCTION float corrected_quotient(float a, float b) {
+    const float guess = a / b, correction = fma(-guess, b, a) / b;
+    return isfinite(correction) && correction != 0.0f ? guess + correction : guess;
+}
+#define quotient(a, b) corrected_quotient(a, b)
+#endif
+
 /* The native_ functions promise no accuracy at all. */
 #define fast_exp2(x) exp2(x)
 #define fast_log2(x) log2(x)

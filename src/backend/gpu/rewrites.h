@@ -1,0 +1,15 @@
+/* Changes to a linked graph that pay only on a GPU. */
+#ifndef KILN_BACKEND_GPU_REWRITES_H
+#define KILN_BACKEND_GPU_REWRITES_H
+
+#include "graph/graph.h"
+
+/* deconv.c: whether the node is a DECONV that gains by becoming an ordinary convolution, on a
+ * driver whose own kernels are those; and the rewrite of all such nodes. */
+bool kiln_gpu_can_unfold(const kiln_node *node);
+kiln_status kiln_gpu_unfold_deconvolutions(kiln_graph *graph);
+
+/* long_reductions.c */
+kiln_status kiln_gpu_split_long_reductions(kiln_graph *graph);
+
+#endif
