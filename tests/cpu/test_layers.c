@@ -92,6 +92,21 @@ static kiln_tensor *add_shuffle(kiln_builder *b, dice *d, kiln_tensor *x) {
     return kiln_emit(b, KILN_OP_GATHER, &(kiln_attrs){.axis = 1}, inputs, 2);
 }
 
+/* A gate from the picture's own means, or a batch norm and a ReLU. */
+static kiln_tensor *add_scaling(kiln_builder *b, dice *d, kiln_tensor *x) {
+    if (roll(d, 0, 1)) {
+        kiln_attrs means = {.reduce = {KILN_REDUCE_MEAN, 1U << 2 | 1U << 3}};
+        kiln_tensor *gate = kiln_emit_activation(b, kiln_emit(b, KILN_OP_REDUCE, &means, &x, 1),
+                                                 (kiln_activation){KILN_ACT_SIGMOID});
+        return kiln_emit_binary(b, KILN_BINARY_MUL, gate, x);
+    }
+    kiln_shape channels = KILN_SHAPE(x->shape.dims[1]);
+    kiln_tensor *inputs[] = {x, random_constant(b, d, channels, 2), NULL};
+    inputs[KILN_AFFINE_SHIFT] = random_constant(b, d, channels, 1);
+    x = kiln_emit(b, KILN_OP_AFFINE, &(kiln_attrs){0}, inputs, 3);
+    return kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_RELU});
+}
+
 static kiln_tensor *add_layer(kiln_builder *b, dice *d, kiln_tensor *x) {
     int kind = roll(d, 0, 11);
     if (kind < 2) {
@@ -113,6 +128,8 @@ static kiln_tensor *add_layer(kiln_builder *b, dice *d, kiln_tensor *x) {
         return kiln_emit_activation(b, x,
                                     (kiln_activation){KILN_ACT_POWER, exponents[roll(d, 0, 3)]});
     }
+    if (kind >= 10)
+        x = add_scaling(b, d, x);
     kiln_tensor *y = add_conv(b, d, x, kind < 5);
     kiln_activation activation = {
         PICK(d, KILN_ACT_RELU, KILN_ACT_RELU, KILN_ACT_LEAKY, KILN_ACT_MISH), 0.1f};
@@ -200,10 +217,10 @@ static void stacks_match_the_reference(void **state) {
     for (size_t i = 0; i < KILN_COUNT_OF(devices); i++)
         backend.close(devices[i]);
 
-    const char *const wanted[] = {"winograd 4x4", "winograd 6x6", "dense",       "deconv",
-                                  "stem + ",      "+ depthwise",  "+ pointwise", "+ pool",
-                                  "+ direct",     "+ winograd",   "+ lrn",       "small groups",
-                                  "+ shuffle"};
+    const char *const wanted[] = {"winograd 4x4", "winograd 6x6",    "dense",       "deconv",
+                                  "stem + ",      "+ depthwise",     "+ pointwise", "+ pool",
+                                  "+ direct",     "+ winograd",      "+ lrn",       "small groups",
+                                  "+ shuffle",    "scaled pointwise"};
     for (size_t i = 0; i < KILN_COUNT_OF(wanted); i++) {
         if (!strstr(kernels_seen.data, wanted[i]))
             fail_msg("no stack ran '%s'", wanted[i]);

@@ -4,6 +4,15 @@ kiln_layout kiln_cpu_conv_layout(const kiln_node *node, int slot) {
     return slot == KILN_CONV_X && kiln_cpu_is_stem(node) ? KILN_LAYOUT_ANY : KILN_LAYOUT_PIXELS;
 }
 
+bool kiln_cpu_is_pointwise(const kiln_node *node) {
+    const kiln_window *w = &node->attrs.conv.window;
+    bool is_pointwise = node->op == KILN_OP_CONV;
+    for (int axis = 0; axis < 2 && is_pointwise; axis++)
+        is_pointwise = w->size[axis] == 1 && w->stride[axis] == 1 && w->pad_before[axis] == 0 &&
+                       w->pad_after[axis] == 0;
+    return is_pointwise;
+}
+
 void kiln_cpu_cut_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv, int most_vectors,
                          int64_t column_floats) {
     kiln_cpu_stage *stage = &conv->stage;
@@ -19,6 +28,14 @@ void kiln_cpu_cut_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv, i
         panels = kiln_max(panels, kiln_min(kiln_round_up(panels, sharers), vectors / 2));
     conv->group_panels = panels;
     stage->panels = conv->groups * panels;
+}
+
+void kiln_cpu_cut_tap_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
+    kiln_cpu_stage *stage = &conv->stage;
+    kiln_cpu_cut_panels(program, conv, stage->kernels->panel_vectors,
+                        (int64_t)conv->taps * conv->depth);
+    double pixels = (double)stage->batch * stage->out.height * stage->out.width;
+    stage->cycles = pixels * conv->groups * conv->group_vectors * (conv->column_floats + 4) / 2;
 }
 
 kiln_cpu_panel kiln_cpu_panel_at(const kiln_cpu_conv *conv, int index) {
@@ -97,6 +114,7 @@ static kiln_status choose_method(kiln_cpu_program *program, kiln_cpu_conv *conv)
         kiln_cpu_use_dense(program, conv);
     } else {
         kiln_cpu_use_direct(program, conv);
+        kiln_cpu_try_folding(conv);
         if (!program->without_winograd)
             kiln_cpu_try_winograd(program, conv);
     }

@@ -26,6 +26,7 @@ struct kiln_cpu_conv {
     const float *zeros;          /* a pixel of padding */
     const int *tap_places;       /* where each tap is packed, or NULL for its own place */
     float *weights;
+    int fold;      /* the lanes that share an output channel of a narrow pointwise layer */
     bool is_light; /* too few weights to be worth prefetching */
 
     /* Fills a panel's weights for a range of the depth, which starts at a whole `pack_depth`. */
@@ -41,6 +42,8 @@ struct kiln_cpu_conv {
  */
 void kiln_cpu_cut_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv, int most_vectors,
                          int64_t column_floats);
+/* The same for one product over all the taps, with its cycles. */
+void kiln_cpu_cut_tap_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 kiln_cpu_panel kiln_cpu_panel_at(const kiln_cpu_conv *conv, int index);
 
 /* A panel's outputs from one pixel on, `step` pixels apart. */
@@ -63,7 +66,8 @@ void kiln_cpu_use_dense(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 bool kiln_cpu_is_depthwise(const kiln_cpu_conv *conv);
 void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv);
 kiln_status kiln_cpu_use_deconv(const kiln_cpu_program *program, kiln_cpu_conv *conv);
-/* Takes over a direct convolution, if that is faster. */
+/* Each `try` takes over a direct convolution, if that is faster. */
+void kiln_cpu_try_folding(kiln_cpu_conv *conv);
 void kiln_cpu_try_winograd(kiln_cpu_program *program, kiln_cpu_conv *conv);
 
 #endif

@@ -1,20 +1,10 @@
 /* Convolution as a matrix product whose rows are read from the image where they lie. */
 #include "backend/cpu/conv.h"
 
-#include <string.h>
-
 /* Below this share of inputs that are not zero, passing over the zeros is faster. */
 #define SPARSE_DENSITY 0.6
-#define STEM_CHANNELS 4
 #define MOST_PIXELS 384
 #define MOST_TABLE_ENTRIES 8192
-
-static bool is_pointwise(const kiln_cpu_stage *stage) {
-    const kiln_window *w = &stage->window;
-    return w->size[0] == 1 && w->size[1] == 1 && w->stride[0] == 1 && w->stride[1] == 1 &&
-           w->pad_before[0] == 0 && w->pad_before[1] == 0 && w->pad_after[0] == 0 &&
-           w->pad_after[1] == 0;
-}
 
 /* For each tap and each pixel of the part, the input pixel that it reads. */
 static void fill_table(const kiln_cpu_conv *conv, const kiln_cpu_part *part, const float **table) {
@@ -42,7 +32,7 @@ static void fill_table(const kiln_cpu_conv *conv, const kiln_cpu_part *part, con
 /* The panels that a sparse product takes together, or 0 if the layer does not suit one. */
 static int sparse_panels(const kiln_cpu_conv *conv) {
     int vectors = conv->stage.kernels->panel_vectors;
-    bool suits = conv->taps == 1 && conv->groups == 1 && conv->depth >= KILN_CPU_WORD_BITS / 2 &&
+    bool suits = conv->groups == 1 && conv->depth >= KILN_CPU_WORD_BITS / 2 &&
                  conv->group_vectors >= KILN_CPU_SPARSE_VECTORS &&
                  conv->group_vectors == conv->group_panels * vectors;
     return suits ? KILN_CPU_SPARSE_VECTORS / vectors : 0;
@@ -56,17 +46,21 @@ static int64_t marks_offset(const kiln_cpu_conv *conv) {
 }
 
 static int64_t table_offset(const kiln_cpu_conv *conv) {
-    int64_t words = sparse_panels(conv) ? kiln_ceil_div(conv->depth, KILN_CPU_WORD_BITS) : 0;
+    int64_t words =
+        sparse_panels(conv) ? conv->taps * kiln_ceil_div(conv->depth, KILN_CPU_WORD_BITS) : 0;
     return marks_offset(conv) + words * conv->stage.most_units * sizeof(uint64_t) / sizeof(float);
 }
 
-/* Looks at a few rows before it marks them all. */
+/* Looks at a few rows of the middle tap before it marks them all. */
 static bool has_many_zeros(const kiln_cpu_kernels *kernels, kiln_cpu_gemm gemm, uint64_t *marks) {
     kiln_cpu_gemm sample = gemm;
     sample.rows = kiln_min(gemm.rows, 4);
+    sample.taps = 1;
+    if (gemm.table)
+        sample.table += (int64_t)(gemm.taps / 2) * gemm.rows;
     double most = SPARSE_DENSITY * gemm.depth;
     return kernels->mark_nonzero(&sample, marks) < 1.2 * most * sample.rows &&
-           kernels->mark_nonzero(&gemm, marks) < most * gemm.rows;
+           kernels->mark_nonzero(&gemm, marks) < most * gemm.rows * gemm.taps;
 }
 
 /* Returns the first panel that is still to do. */
@@ -83,7 +77,7 @@ static int multiply_sparse(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
         if (panel.channel + columns > conv->stage.out.channels)
             break;
         gemm.b = panel.weights;
-        gemm.prefetch = panel.weights + (int64_t)conv->depth * columns;
+        gemm.prefetch = panel.weights + conv->column_floats * columns;
         gemm.target = kiln_cpu_target_at(conv, part, &panel, part->first, 1);
         kernels->sparse_gemm(&gemm, marks, part->scratch);
     }
@@ -129,8 +123,9 @@ static void multiply_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
 
 static void compute_direct(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
     const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
-    kiln_cpu_gemm gemm = {.rows = part->end - part->first, .depth = conv->depth};
-    if (is_pointwise(stage)) {
+    kiln_cpu_gemm gemm = {
+        .rows = part->end - part->first, .taps = conv->taps, .depth = conv->depth};
+    if (kiln_cpu_is_pointwise(stage->node)) {
         gemm.a = kiln_cpu_pixel(&part->in, part->first);
         gemm.row_stride = part->in.pitch;
     } else {
@@ -145,19 +140,11 @@ static void compute_direct(const kiln_cpu_stage *stage, const kiln_cpu_part *par
     }
 }
 
-static void cut_tap_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
-    kiln_cpu_stage *stage = &conv->stage;
-    kiln_cpu_cut_panels(program, conv, stage->kernels->panel_vectors,
-                        (int64_t)conv->taps * conv->depth);
-    double pixels = (double)stage->batch * stage->out.height * stage->out.width;
-    stage->cycles = pixels * conv->groups * conv->group_vectors * (conv->column_floats + 4) / 2;
-}
-
 void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     kiln_cpu_stage *stage = &conv->stage;
     const kiln_cpu_kernels *kernels = stage->kernels;
     int64_t cache = program->machine.l2_floats;
-    stage->name = is_pointwise(stage) ? "pointwise" : "direct";
+    stage->name = kiln_cpu_is_pointwise(stage->node) ? "pointwise" : "direct";
     stage->compute = compute_direct;
     stage->band_units = stage->out.width;
 
@@ -173,84 +160,9 @@ void kiln_cpu_use_direct(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
     bool has_few_weights = (int64_t)conv->taps * conv->depth * stage->out.channels < cache / 2;
     stage->least_units =
         kiln_min((has_few_weights ? 3 : 6) * kernels->strip_rows, stage->most_units);
-    cut_tap_panels(program, conv);
+    kiln_cpu_cut_tap_panels(program, conv);
     conv->is_light = stage->weight_floats < cache / 8;
     stage->panel_multiple = kiln_max(1, sparse_panels(conv));
     stage->scratch_floats = table_offset(conv) + (int64_t)stage->most_units * conv->taps *
                                                      sizeof(float *) / sizeof(float);
-}
-
-/* A first layer has too few channels to loop over, and its input is seldom channels-last. So its
- * rows are copied, padded, into the scratch, where a whole row of a window is one run of floats. */
-bool kiln_cpu_is_stem(const kiln_node *node) {
-    const kiln_window *w = &node->attrs.conv.window;
-    bool is_compact = true;
-    for (int axis = 0; axis < 2; axis++)
-        is_compact &= w->dilation[axis] == 1 && w->pad_before[axis] >= 0 &&
-                      w->pad_before[axis] < w->size[axis] && w->pad_after[axis] < w->size[axis];
-    int64_t channels = node->inputs[KILN_CONV_X]->shape.dims[1];
-    bool is_depthwise = channels == 1 && node->outputs[0]->shape.dims[1] == 1;
-    return node->op == KILN_OP_CONV && node->attrs.conv.groups == 1 && is_compact &&
-           !is_depthwise && channels <= STEM_CHANNELS && w->size[1] > 1;
-}
-
-static int64_t staged_width(const kiln_cpu_stage *stage) {
-    return (stage->out.width - 1LL) * stage->window.stride[1] + stage->window.size[1];
-}
-
-static void stage_row(const kiln_cpu_stage *stage, const kiln_cpu_part *part, int64_t image,
-                      int64_t y, float *out) {
-    const int64_t *strides = stage->in_view->strides;
-    int64_t channels = stage->in.channels, width = staged_width(stage);
-    int64_t left = stage->window.pad_before[1], count = kiln_min(stage->in.width, width - left);
-    if (y < 0 || y >= stage->in.height) {
-        memset(out, 0, width * channels * sizeof(float));
-        return;
-    }
-    memset(out, 0, left * channels * sizeof(float));
-    stage->kernels->copy(&(kiln_cpu_copy){.rows = count,
-                                          .columns = channels,
-                                          .out = out + left * channels,
-                                          .in = part->in.data + image * strides[0] + y * strides[2],
-                                          .out_strides = {channels, 1},
-                                          .in_strides = {strides[3], strides[1]}});
-    memset(out + (left + count) * channels, 0, (width - left - count) * channels * sizeof(float));
-}
-
-static void compute_stem(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
-    const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
-    const kiln_window *w = &stage->window;
-    kiln_cpu_gemm gemm = {.rows = stage->out.width,
-                          .taps = w->size[0],
-                          .depth = w->size[1] * conv->depth,
-                          .row_stride = (int64_t)w->stride[1] * conv->depth,
-                          .tap_stride = staged_width(stage) * conv->depth};
-    int64_t staged = 0; /* rows; a window's rows are the last of them */
-    for (int64_t unit = part->first; unit < part->end; unit++) {
-        int64_t y = unit % stage->out.height, top = y * w->stride[0] - w->pad_before[0];
-        int fresh = y == 0 || staged == 0 ? w->size[0] : kiln_min(w->stride[0], w->size[0]);
-        for (int i = w->size[0] - fresh; i < w->size[0]; i++)
-            stage_row(stage, part, unit / stage->out.height, top + i,
-                      part->scratch + staged++ * gemm.tap_stride);
-        gemm.a = part->scratch + (staged - w->size[0]) * gemm.tap_stride;
-        for (int p = part->first_panel; p < part->end_panel; p++) {
-            kiln_cpu_panel panel = kiln_cpu_panel_at(conv, p);
-            gemm.columns = panel.columns;
-            gemm.b = panel.weights;
-            gemm.target = kiln_cpu_target_at(conv, part, &panel, unit * stage->out.width, 1);
-            stage->kernels->gemm(&gemm);
-        }
-    }
-}
-
-void kiln_cpu_use_stem(const kiln_cpu_program *program, kiln_cpu_conv *conv) {
-    kiln_cpu_stage *stage = &conv->stage;
-    int64_t window_floats = staged_width(stage) * conv->depth * stage->window.size[0];
-    stage->name = "stem";
-    stage->compute = compute_stem;
-    stage->must_lead = true;
-    stage->most_units = kiln_max(1, kiln_min(program->machine.l2_floats / 2 / window_floats, 32));
-    stage->least_units = kiln_min(2, stage->most_units);
-    stage->scratch_floats = stage->most_units * window_floats;
-    cut_tap_panels(program, conv);
 }

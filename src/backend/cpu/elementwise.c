@@ -178,12 +178,15 @@ static void pad_axes(map_job *job) {
     }
 }
 
-/* Columns follow the output in memory, unless that axis is too short to fill vectors. Where an
+/* Columns follow the output in memory, unless that axis is short and needs copying anyway. Where an
  * input lies the other way round, rows follow that input. Returns true if one does. */
 static bool choose_axes(map_job *job) {
     const int64_t *dims = job->shape.dims;
     int last = job->shape.rank - 1;
-    bool skips_last = dims[last] < SHORT_AXIS && dims[last - 1] > dims[last];
+    bool is_in_rows = true;
+    for (int o = 0; o < job->operand_count; o++)
+        is_in_rows &= job->operands[o].view.strides[last] == 1;
+    bool skips_last = !is_in_rows && dims[last] < SHORT_AXIS && dims[last - 1] > dims[last];
     job->column_axis = skips_last ? last - 1 : last;
     job->row_axis = job->column_axis > 0 ? job->column_axis - 1 : last;
     for (int o = 1; o < job->operand_count; o++) {

@@ -212,8 +212,11 @@ typedef struct kiln_cpu_kernels {
     int panel_vectors, strip_rows; /* the tile of sums that fills the registers */
 
     void (*gemm)(const kiln_cpu_gemm *gemm);
-    /* Sets marks[word * rows + row] to a bit for each value of A that is not zero, and returns how
-     * many there are. This and the next take one tap. */
+    /* For columns too few to fill vectors. A row of `b` is [column][fold] for 2 or 4 neighbouring
+     * k, padded to one vector or three. It takes one tap, and no table. */
+    void (*folded_gemm)(const kiln_cpu_gemm *gemm, int fold);
+    /* Sets marks[tap][word][row] to a bit for each value of A that is not zero, and returns how
+     * many there are. This and the next need a table for more than one tap. */
     int64_t (*mark_nonzero)(const kiln_cpu_gemm *gemm, uint64_t *out_marks);
     /* The same bits as `gemm`, from the marked values alone. `b` is as many whole panels in a row
      * as make KILN_CPU_SPARSE_VECTORS, and `sums` has room for the target. */

@@ -5,8 +5,10 @@
 /* Lines that are much shorter than a vector are turned side by side, this many at a time. */
 #define TURNED_LINES 128
 
-/* A long sum down the pixels starts with runs of about this many. */
+/* A large sum down the pixels starts with an even number of runs, of at most this many. */
 #define RUN_LENGTH 128
+#define LEAST_SPLIT_LENGTH 32
+#define LEAST_SPLIT_FLOATS 32768
 
 #define CHANNELS (1U << 1)
 #define PLANE (1U << 2 | 1U << 3)
@@ -155,7 +157,7 @@ static void split_view(const kiln_node *node, const kiln_view *view, int64_t out
 
 /* Leaves the job to add up the runs. */
 static kiln_status add_run_phase(kiln_cpu_program *program, lines_job *job, double cycles) {
-    job->runs = job->length / RUN_LENGTH;
+    job->runs = 2 * kiln_ceil_div(job->length, 2LL * RUN_LENGTH);
     job->tasks = kiln_min(job->outer * job->runs, kiln_cpu_task_count(program, cycles));
     kiln_cpu_phase phase = {sum_runs, job, job->tasks, 0, job->outer * job->runs * job->inner};
     KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof *job));
@@ -182,9 +184,10 @@ kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *nod
     job.blocks = job.outer * kiln_ceil_div(job.inner, lanes);
     double cycles =
         (double)kiln_shape_elements(&job.in->shape) / lanes * (node->op == KILN_OP_REDUCE ? 4 : 20);
-    if (is_sum(node) && job.side_by_side && job.length >= 4 * RUN_LENGTH) {
+    if (is_sum(node) && job.side_by_side && job.length >= LEAST_SPLIT_LENGTH &&
+        job.length * job.inner >= LEAST_SPLIT_FLOATS) {
         KILN_TRY(add_run_phase(program, &job, cycles));
-        cycles /= RUN_LENGTH;
+        cycles *= (double)job.runs / job.length;
     }
     job.tasks = kiln_min(job.blocks, kiln_cpu_task_count(program, cycles));
     kiln_cpu_phase phase = {run_lines, &job, job.tasks, 4 * lanes * TURNED_LINES};

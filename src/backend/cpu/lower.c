@@ -8,6 +8,8 @@
 /* What a reference kernel spends on an element, or on an operation. */
 #define REFERENCE_CYCLES 5
 
+typedef char kernel_name[sizeof((kiln_step){0}.kernel)];
+
 /* An operator's fast form: either a stage, or phases of its own. */
 typedef struct lowering {
     kiln_status (*make_stage)(kiln_cpu_program *program, const kiln_node *node,
@@ -70,16 +72,12 @@ kiln_layout kiln_cpu_demand(const void *user, const kiln_node *node, int slot) {
 }
 
 /* Records a step for the phases added since the last one. */
-static kiln_status add_step(kiln_cpu_program *program, const kiln_node *const *nodes,
-                            const char *const *names, int count) {
+static kiln_status add_step(kiln_cpu_program *program, const kiln_node *const *nodes, int count,
+                            const char *kernel) {
     kiln_step *planned;
     KILN_TRY(kiln_plan_add_step(program->host.base.plan, nodes, count, &planned));
     planned->precision = KILN_PRECISION_FP32;
-    for (int i = 0; i < count; i++) {
-        size_t used = strlen(planned->kernel);
-        snprintf(planned->kernel + used, sizeof planned->kernel - used, "%s%s", i ? " + " : "",
-                 names[i]);
-    }
+    snprintf(planned->kernel, sizeof planned->kernel, "%s", kernel);
     int steps = program->steps.count;
     kiln_cpu_step step = {steps ? program->steps.items[steps - 1].end_phase : 0,
                           program->phases.count};
@@ -87,15 +85,17 @@ static kiln_status add_step(kiln_cpu_program *program, const kiln_node *const *n
 }
 
 static kiln_status add_stages(kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count) {
-    const kiln_node *nodes[KILN_CPU_MAX_CHAIN];
-    const char *names[KILN_CPU_MAX_CHAIN];
+    const kiln_node *nodes[1 + KILN_CPU_MAX_CHAIN] = {stages[0]->prologue};
+    int node_count = stages[0]->prologue != NULL;
+    kernel_name name = "";
     for (int i = 0; i < count; i++) {
-        nodes[i] = stages[i]->node;
-        names[i] = stages[i]->name;
+        nodes[node_count++] = stages[i]->node;
+        size_t used = strlen(name);
+        snprintf(name + used, sizeof name - used, "%s%s", i ? " + " : "", stages[i]->name);
     }
     KILN_TRY(count == 1 ? kiln_cpu_add_stage(program, stages[0])
                         : kiln_cpu_add_chain(program, stages, count));
-    return add_step(program, nodes, names, count);
+    return add_step(program, nodes, node_count, name);
 }
 
 typedef struct reference_job {
@@ -156,16 +156,19 @@ static kiln_status lower_node(kiln_cpu_program *program, const kiln_node *node, 
     if (found && found->make_stage) {
         kiln_cpu_stage *stage;
         KILN_TRY(found->make_stage(program, node, &stage));
+        const kiln_node *producer = node->inputs[0]->producer;
+        if (producer && kiln_cpu_is_prologue(program, producer))
+            KILN_TRY(kiln_cpu_add_prologue(program, &stage));
         if (!continues(pending, stage))
             KILN_TRY(flush(program, pending));
         return KILN_APPEND(kiln_cpu_arena(program), *pending, stage);
     }
     KILN_TRY(flush(program, pending));
     KILN_TRY(found ? found->add_phases(program, node) : add_reference(program, node));
-    char text[64];
-    snprintf(text, sizeof text, "%s%s", kiln_op_info_of(node->op)->name,
+    kernel_name name;
+    snprintf(name, sizeof name, "%s%s", kiln_op_info_of(node->op)->name,
              found ? "" : " (reference)");
-    return add_step(program, &node, &(const char *){text}, 1);
+    return add_step(program, &node, 1, name);
 }
 
 kiln_status kiln_cpu_lower(kiln_cpu_program *program) {
@@ -173,7 +176,7 @@ kiln_status kiln_cpu_lower(kiln_cpu_program *program) {
     sequence pending = {0};
     for (int i = 0; i < plan->graph->nodes.count; i++) {
         const kiln_node *node = plan->graph->nodes.items[i];
-        if (!kiln_plan_is_view(plan, node))
+        if (!kiln_plan_is_view(plan, node) && !kiln_cpu_is_prologue(program, node))
             KILN_TRY(lower_node(program, node, &pending));
     }
     return flush(program, &pending);

@@ -62,6 +62,7 @@ kiln_cpu_part kiln_cpu_bind(const kiln_cpu_stage *stage, const kiln_cpu_worker *
                            .out = image_of(worker, binds_out ? stage->out_view : NULL),
                            .residual = image_of(worker, stage->residual_view),
                            .end_panel = stage->panels,
+                           .session = worker->session,
                            .scratch = worker->scratch};
 }
 

@@ -20,6 +20,7 @@ typedef struct kiln_cpu_part {
     kiln_cpu_image in, out, residual;
     int64_t first, end;
     int first_panel, end_panel;
+    const kiln_host_session *session;
     float *scratch;
     bool has_same_units; /* as the last part, and the scratch is as that left it */
 } kiln_cpu_part;
@@ -35,6 +36,7 @@ typedef struct kiln_cpu_stage kiln_cpu_stage;
 struct kiln_cpu_stage {
     const char *name;
     const kiln_node *node;
+    const kiln_node *prologue; /* an earlier node that it applies to its input; or NULL */
     const kiln_cpu_kernels *kernels;
     const kiln_view *in_view, *out_view, *residual_view;
     int batch;
@@ -112,6 +114,7 @@ double kiln_cpu_chain_gain(const kiln_cpu_program *program, kiln_cpu_stage *cons
 kiln_status kiln_cpu_add_chain(kiln_cpu_program *program, kiln_cpu_stage *const *stages, int count);
 
 /* conv.c, spatial.c and shuffle.c */
+bool kiln_cpu_is_pointwise(const kiln_node *node);
 kiln_layout kiln_cpu_conv_layout(const kiln_node *node, int slot);
 kiln_status kiln_cpu_make_conv(kiln_cpu_program *program, const kiln_node *node,
                                kiln_cpu_stage **out_stage);
@@ -124,5 +127,12 @@ kiln_status kiln_cpu_make_resize(kiln_cpu_program *program, const kiln_node *nod
 bool kiln_cpu_is_shuffle(const kiln_node *node);
 kiln_status kiln_cpu_make_shuffle(kiln_cpu_program *program, const kiln_node *node,
                                   kiln_cpu_stage **out_stage);
+
+/* prologue.c */
+
+/* Whether the node is left to the 1x1 convolution that reads it. */
+bool kiln_cpu_is_prologue(const kiln_cpu_program *program, const kiln_node *node);
+/* Replaces that convolution's stage with one that does both. */
+kiln_status kiln_cpu_add_prologue(kiln_cpu_program *program, kiln_cpu_stage **stage);
 
 #endif

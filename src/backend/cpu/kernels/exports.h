@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/vector.h"
 
 void KERNEL(gemm)(const kiln_cpu_gemm *gemm);
+void KERNEL(folded_gemm)(const kiln_cpu_gemm *gemm, int fold);
 int64_t KERNEL(mark_nonzero)(const kiln_cpu_gemm *gemm, uint64_t *out_marks);
 void KERNEL(sparse_gemm)(const kiln_cpu_gemm *gemm, const uint64_t *marks, float *sums);
 void KERNEL(sparse_row)(const kiln_cpu_sparse_row *row);

@@ -6,6 +6,7 @@ const kiln_cpu_kernels KERNEL(kernels) = {
     .panel_vectors = PANEL_VECTORS,
     .strip_rows = ACCUMULATORS / PANEL_VECTORS,
     .gemm = KERNEL(gemm),
+    .folded_gemm = KERNEL(folded_gemm),
     .mark_nonzero = KERNEL(mark_nonzero),
     .sparse_gemm = KERNEL(sparse_gemm),
     .sparse_row = KERNEL(sparse_row),

@@ -229,6 +229,32 @@ INLINE int lanes_of(int left) {
     return left < LANES ? left : LANES;
 }
 
+/* Lane i is from[i % count], for a constant count of 2 or 4. */
+INLINE vec vec_repeat(const float *from, int count) {
+#if defined(KILN_ISA_AVX512)
+    return count == 2 ? _mm512_broadcast_f32x2((__m128)_mm_loadu_si64(from))
+                      : _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+#elif defined(KILN_ISA_AVX2)
+    return count == 2 ? (vec)_mm256_broadcastq_epi64(_mm_loadu_si64(from))
+                      : (vec)_mm256_broadcast_ps((const __m128 *)from);
+#else
+    return (vec){from[0], from[1], from[2 % count], from[3 % count]};
+#endif
+}
+
+/* The sums of neighbouring pairs of lanes: those of `a`, then those of `b`. */
+INLINE vec vec_add_pairs(vec a, vec b) {
+#if defined(KILN_ISA_AVX512)
+    ivec even = vec_lane_numbers() * 2;
+    return _mm512_permutex2var_ps(a, (__m512i)even, b) +
+           _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
+#elif defined(KILN_ISA_AVX2)
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), _MM_SHUFFLE(3, 1, 2, 0));
+#else
+    return (vec){a[0] + a[1], a[2] + a[3], b[0] + b[1], b[2] + b[3]};
+#endif
+}
+
 /* Keeps NaN. */
 INLINE vec vec_clamp(vec x, float low, float high) {
     return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
