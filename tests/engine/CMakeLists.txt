@@ -11,3 +11,4 @@ foreach(function malloc calloc realloc posix_memalign strdup strndup fdopen mmap
   target_link_options(kiln_test_scarcity INTERFACE LINKER:--wrap=${function})
 endforeach()
 target_link_libraries(test_engine_allocation PRIVATE kiln_test_scarcity)
+target_link_libraries(test_engine_overflow PRIVATE kiln_test_scarcity)

@@ -30,7 +30,7 @@ typedef struct life {
     kiln_model *model;
     kiln_graph *graph;
     const void *const *inputs;
-    kiln_engine *engine;
+    kiln_engine *engine, *saved;
     kiln_context *context; /* it has run */
     kiln_profile *profile;
     char engine_file[32];
@@ -67,6 +67,7 @@ static int die(void **state) {
     kiln_profile_free(l->profile);
     kiln_context_destroy(l->context);
     kiln_engine_destroy(l->engine);
+    kiln_engine_destroy(l->saved);
     kiln_graph_destroy(l->graph);
     kiln_model_close(l->model);
     kiln_device_close(l->device);
@@ -117,7 +118,7 @@ static kiln_status open_device(void *user) {
 
 static kiln_status save(void *user) {
     const life *l = user;
-    return kiln_engine_save(l->engine, l->model, l->engine_file);
+    return kiln_engine_save(l->saved, l->model, l->engine_file);
 }
 
 static kiln_status verify(void *user) {
@@ -128,6 +129,14 @@ static kiln_status verify(void *user) {
     kiln_arena_free(&arena);
     assert_true(status || job.passed);
     return status;
+}
+
+static kiln_status check(void *user) {
+    const life *l = user;
+    kiln_spot_check result;
+    KILN_TRY(kiln_engine_check(l->engine, l->model, NULL, &result));
+    assert_true(result.error <= result.bound);
+    return NULL;
 }
 
 static kiln_status profile(void *user) {
@@ -159,13 +168,23 @@ static void building_and_running(void **state) {
 }
 
 static void saving_and_loading(void **state) {
-    starve(*state, "saving", save);
-    starve(*state, "loading", answer_from_engine_file);
+    life *l = *state;
+    const kiln_named_shape input = {"data", kiln_engine_input(l->engine, 0, 0).shape};
+    const char *output = kiln_engine_output(l->engine, 0, 0).name;
+    kiln_build_options stored = l->options;
+    stored.batches = (int[]){1};
+    stored.shapes = &input;
+    stored.outputs = &output;
+    stored.batch_count = stored.shape_count = stored.output_count = 1;
+    KILN_EXPECT_OK(kiln_engine_build_on(l->device, l->model, &stored, &l->saved));
+    starve(l, "saving", save);
+    starve(l, "loading", answer_from_engine_file);
 }
 
 static void measuring(void **state) {
     life *l = *state;
     starve(l, "verifying", verify);
+    starve(l, "checking", check);
     starve(l, "profiling", profile);
     KILN_EXPECT_OK(kiln_engine_profile(l->engine, &timing, &l->profile));
     starve(l, "reporting", report);

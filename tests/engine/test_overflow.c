@@ -1,6 +1,7 @@
 /* Recovery from an FP16 overflow, on a CPU that poses as a GPU. The network doubles one number. */
 #include "base/half.h"
 #include "engine/engine.h"
+#include "engine/scarcity.h"
 #include "graph/builder.h"
 #include "support/expect.h"
 
@@ -51,6 +52,20 @@ typedef struct rig {
     kiln_context *context;
 } rig;
 
+static kiln_status build(kiln_device *device, kiln_engine **out_engine) {
+    kiln_builder b = {0};
+    KILN_TRY(kiln_graph_create(&b.graph));
+    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, 1));
+    kiln_begin_layer(&b, "doubler", "test");
+    kiln_add_output(&b, "y", kiln_emit_activation(&b, x, (kiln_activation){KILN_ACT_LINEAR, 2}));
+    if (b.status) {
+        kiln_graph_destroy(b.graph);
+        return kiln_builder_take_status(&b);
+    }
+    kiln_build_options options = {.observer.notice = count_notice};
+    return kiln_engine_build_graph(device, "net", b.graph, &options, out_engine);
+}
+
 static int set_up(void **state) {
     static rig r;
     KILN_EXPECT_OK(kiln_device_open("cpu", 1, NULL, &r.device));
@@ -63,14 +78,7 @@ static int set_up(void **state) {
     r.device->has_fp16 = r.device->prefers_fp16 = true;
     compiles = notices = 0;
 
-    kiln_builder b = {0};
-    KILN_EXPECT_OK(kiln_graph_create(&b.graph));
-    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, 1));
-    kiln_begin_layer(&b, "doubler", "test");
-    kiln_add_output(&b, "y", kiln_emit_activation(&b, x, (kiln_activation){KILN_ACT_LINEAR, 2}));
-    KILN_EXPECT_OK(kiln_builder_take_status(&b));
-    kiln_build_options options = {.observer.notice = count_notice};
-    KILN_EXPECT_OK(kiln_engine_build_graph(r.device, "net", b.graph, &options, &r.engine));
+    KILN_EXPECT_OK(build(r.device, &r.engine));
     KILN_EXPECT_OK(kiln_context_create(r.engine, &r.context));
     *state = &r;
     return 0;
@@ -175,6 +183,28 @@ static void a_profile_times_the_fallback(void **state) {
     kiln_profile_free(profile);
 }
 
+/* A recovery that failed is tried again by the next run. */
+static kiln_status recover(void *device) {
+    kiln_engine *engine;
+    kiln_context *context;
+    KILN_TRY(build(device, &engine));
+    kiln_status status = kiln_context_create(engine, &context);
+    if (!status) {
+        const float x = 4e4f;
+        status = kiln_context_run(context, &(kiln_request){(const void *[]){&x}});
+        const float *y = kiln_context_output(context, 0).data;
+        assert_true(status ? !y && doubled(context, x) == 8e4f : *y == 8e4f);
+    }
+    kiln_context_destroy(context);
+    kiln_engine_destroy(engine);
+    return status;
+}
+
+static void recovery_may_run_out_of_memory(void **state) {
+    const rig *r = *state;
+    kiln_test_fail_each_allocation(recover, r->device);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(an_overflow_is_redone_and_reported_once, set_up, tear_down),
@@ -182,6 +212,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(too_many_runs_to_redo_is_an_error, set_up, tear_down),
         cmocka_unit_test_setup_teardown(checking_the_flag_redoes_nothing, set_up, tear_down),
         cmocka_unit_test_setup_teardown(threads_share_one_fallback, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(recovery_may_run_out_of_memory, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_profile_times_the_fallback, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
