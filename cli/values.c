@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 static kiln_status expected(const char *what, const char *text) {
     return kiln_fail(KILN_BAD_ARGUMENT, "expected %s, not '%s'", what, text);
@@ -71,6 +72,9 @@ kiln_status kiln_option_result_file(kiln_call *call, const char *text, void *fie
 
 kiln_status kiln_option_result_folder(kiln_call *call, const char *text, void *field) {
     KILN_TRY(kiln_option_string(call, text, field));
+    struct stat info;
+    if (stat(text, &info) == 0 && !S_ISDIR(info.st_mode))
+        return kiln_fail(KILN_BAD_ARGUMENT, "%s is a file, not a folder", text);
     return KILN_APPEND(&call->arena, call->result_folders, text);
 }
 

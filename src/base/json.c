@@ -7,6 +7,8 @@
 #include <math.h>
 #include <string.h>
 
+#define MAX_JSON_BYTES (1 << 30)
+
 /* Takes `item`. */
 static cJSON *add(kiln_json *json, cJSON *parent, const char *key, cJSON *item) {
     bool added = item && !json->failed;
@@ -72,7 +74,24 @@ void kiln_json_finish(kiln_json *json, kiln_text *out) {
     *json = (kiln_json){0};
 }
 
+/* Says why cJSON stopped where it did. */
+static kiln_status explain(const char *start, const char *stop) {
+    size_t line = 1;
+    int depth = 0;
+    for (const char *c = start; c < stop; c++) {
+        line += *c == '\n';
+        depth += (*c == '[' || *c == '{') - (*c == ']' || *c == '}');
+    }
+    if (depth >= CJSON_NESTING_LIMIT)
+        return kiln_fail(KILN_UNSUPPORTED, "line %zu: nesting is past the limit of %d levels", line,
+                         CJSON_NESTING_LIMIT);
+    return kiln_fail(KILN_BAD_INPUT, "line %zu: not valid JSON", line);
+}
+
 kiln_status kiln_json_parse(const void *bytes, size_t size, cJSON **out_root) {
+    *out_root = NULL;
+    if (size > MAX_JSON_BYTES)
+        return kiln_fail(KILN_UNSUPPORTED, "is past the limit of 1 GB for a text file");
     const char *start = (const char *)bytes + kiln_bom_length(bytes, size);
     const char *end = (const char *)bytes + size, *stop = start;
     locale_t previous = uselocale(kiln_c_locale());
@@ -90,10 +109,7 @@ kiln_status kiln_json_parse(const void *bytes, size_t size, cJSON **out_root) {
     *out_root = NULL;
     if (size >= 2 && (memcmp(bytes, "\xFF\xFE", 2) == 0 || memcmp(bytes, "\xFE\xFF", 2) == 0))
         return kiln_fail(KILN_BAD_INPUT, "is UTF-16 text; save it as UTF-8");
-    size_t line = 1;
-    for (const char *c = start; c < stop; c++)
-        line += *c == '\n';
-    return kiln_fail(KILN_BAD_INPUT, "line %zu: not valid JSON", line);
+    return explain(start, stop);
 }
 
 kiln_status kiln_json_read_file(const char *path, cJSON **out_root) {

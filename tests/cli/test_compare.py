@@ -75,6 +75,7 @@ def test_kiln_reads_what_it_writes(kiln, find_case, tmp_path):
     ("text", "words"),
     [
         ('{\n"a": }', "line 2"),
+        pytest.param("[" * 2000, "limit of 1000 levels", id="deep"),
         ("{} {}", "not valid JSON"),
         ('{"layers": []}', "holds no profile"),
         ('{"sweep": []}', "sweep"),

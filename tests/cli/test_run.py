@@ -118,6 +118,11 @@ def test_the_report_may_lie_among_the_outputs(run, tmp_path):
     assert {file.name for file in (tmp_path / "out").iterdir()} == {"y.npy", "report.json"}
 
 
+def test_a_file_is_no_output_folder(run, tmp_path):
+    (tmp_path / "out").touch()
+    assert "not a folder" in run("--input", save(tmp_path / "x.npy", VALUES), status=2).stderr
+
+
 def test_answers_need_weights(run, tmp_path):
     lines = [input_layer(), conv("c", "x", 3)]
     result = run("--input", save(tmp_path / "x.npy", VALUES), lines=lines, status=2)
