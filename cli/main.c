@@ -3,9 +3,12 @@
 #include "options.h"
 #include "spelling.h"
 
+#include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     EXIT_FAILED = 1,
@@ -155,7 +158,17 @@ static int dispatch(int argc, char **argv) {
     return choose(&main_menu, argc - 1, argv + 1);
 }
 
+/* A result file would take a closed stream's number, and with it the text meant for that stream.
+ * These stand-ins cannot be written. */
+static void occupy_closed_streams(void) {
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+}
+
 int main(int argc, char **argv) {
+    occupy_closed_streams();
+    signal(SIGXFSZ, SIG_IGN); /* past `ulimit -f`, a write fails as it does on a full disk */
     int status = argc > 0 ? dispatch(argc, argv) : EXIT_BAD_USE;
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;

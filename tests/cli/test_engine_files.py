@@ -2,7 +2,6 @@
 
 import resource
 import shutil
-import signal
 
 import numpy as np
 import pytest
@@ -91,16 +90,13 @@ def test_a_cut_or_altered_file_is_refused(kiln, tmp_path):
         assert "damaged" in complaint(altered), position
 
 
-@pytest.mark.parametrize(("handler", "status"), [(signal.SIG_IGN, 1), (signal.SIG_DFL, None)])
-def test_a_failed_or_killed_write_leaves_the_old_file(kiln, case, tmp_path, handler, status):
+def test_a_failed_write_leaves_the_old_file(kiln, case, tmp_path):
     def limit_file_size():
-        signal.signal(signal.SIGXFSZ, handler)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
 
     model = tmp_path / "net.kiln"
     model.write_bytes(b"old")
     command = ["build", *case.files, "--device", "cpu", "-o", model]
-    assert kiln(*command, status=status, preexec_fn=limit_file_size).returncode != 0
+    assert "cannot write" in kiln(*command, status=1, preexec_fn=limit_file_size).stderr
     assert model.read_bytes() == b"old"
     assert list(tmp_path.iterdir()) == [model]

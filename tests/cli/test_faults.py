@@ -85,15 +85,20 @@ def wait_until_writing(process, folder):
     pytest.fail("it never opened its result")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
-def test_a_signal_leaves_the_old_result_and_nothing_else(kiln, tmp_path, number):
-    lines = [input_layer(shape=(1, 3, 1, 1)), conv("c", "x", 5)]
-    files = write_net(tmp_path, *lines, weights={"c": np.ones((5, 3, 1, 1))})
+@pytest.fixture
+def classifier(tmp_path):
+    """MODEL WEIGHTS, beside the picture a.ppm."""
     (tmp_path / "a.ppm").write_bytes(b"P6 1 1 255\n\0\0\0")
+    lines = [input_layer(shape=(1, 3, 1, 1)), conv("c", "x", 5)]
+    return write_net(tmp_path, *lines, weights={"c": np.ones((5, 3, 1, 1))})
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+def test_a_signal_leaves_the_old_result_and_nothing_else(kiln, classifier, tmp_path, number):
     folder = tmp_path / "results"
     folder.mkdir()
     (folder / "r.json").write_text("old")
-    command = [kiln.path, "classify", *files, *["a.ppm"] * 20000, "--device", "cpu"]
+    command = [kiln.path, "classify", *classifier, *["a.ppm"] * 20000, "--device", "cpu"]
     # Nobody reads the pipe, so the command cannot finish.
     with subprocess.Popen(
         [*command, "--json", folder / "r.json"],
@@ -125,6 +130,13 @@ def test_a_closed_pipe_costs_no_file_and_no_message(kiln, tmp_path, command):
     os.close(writer)
     assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
     assert json.loads((tmp_path / "r.json").read_text())["model"] == str(files[0])
+
+
+def test_messages_for_a_closed_stream_stay_out_of_the_result(kiln, classifier, tmp_path):
+    (tmp_path / "bad.ppm").write_bytes(b"P6 1")
+    command = ["classify", *classifier, "bad.ppm", "a.ppm", "--device", "cpu", "--json", "r.json"]
+    kiln(*command, status=1, cwd=tmp_path, preexec_fn=lambda: os.close(2))
+    assert json.loads((tmp_path / "r.json").read_text())["images"][-1]["file"] == "a.ppm"
 
 
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])
