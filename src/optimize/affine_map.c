@@ -31,6 +31,11 @@ bool kiln_find_affine_map(const kiln_node *node, kiln_affine_map *out_map) {
            (kind == KILN_BINARY_DIV && out_map->x == node->inputs[0]);
 }
 
+bool kiln_find_uniform_map(const kiln_node *node, kiln_affine_map *out_map) {
+    return kiln_find_affine_map(node, out_map) && out_map->axis == KILN_NO_AXIS &&
+           kiln_affine_map_activation(out_map).kind == KILN_ACT_NONE;
+}
+
 kiln_linear kiln_affine_map_at(const kiln_affine_map *map, int64_t index) {
     const kiln_node *node = map->node;
     if (node->op == KILN_OP_ACTIVATION)

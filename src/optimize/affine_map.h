@@ -24,6 +24,8 @@ typedef struct kiln_affine_map {
 bool kiln_find_constant_operand(const kiln_node *node, kiln_affine_map *out_map);
 
 bool kiln_find_affine_map(const kiln_node *node, kiln_affine_map *out_map);
+/* Only a map by two numbers, with no activation after it. */
+bool kiln_find_uniform_map(const kiln_node *node, kiln_affine_map *out_map);
 kiln_linear kiln_affine_map_at(const kiln_affine_map *map, int64_t index);
 /* How many different indices there are. */
 int64_t kiln_affine_map_length(const kiln_affine_map *map);

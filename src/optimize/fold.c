@@ -157,13 +157,9 @@ static kiln_status recast_prelu(kiln_rewriter *r, kiln_node *node) {
         node->activation = (kiln_activation){KILN_ACT_LEAKY, *kiln_tensor_floats(found.operand)};
     } else if (found.axis == 1) {
         KILN_TRY(kiln_recast_as_affine(r, node, found.x, (kiln_linear){1, 0}));
-        kiln_tensor *slope;
-        KILN_TRY(kiln_graph_add_tensor(r->graph, KILN_FLOAT32, &KILN_SHAPE(found.x->shape.dims[1]),
-                                       &slope));
-        slope->is_constant = true;
-        slope->values = kiln_blob_retain(found.operand->values);
-        node->inputs[KILN_AFFINE_SLOPE] = slope;
         node->activation.kind = KILN_ACT_PRELU;
+        return kiln_share_constant(r, found.operand, &KILN_SHAPE(found.x->shape.dims[1]),
+                                   &node->inputs[KILN_AFFINE_SLOPE]);
     }
     return NULL;
 }

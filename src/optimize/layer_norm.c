@@ -24,8 +24,8 @@ static kiln_status recognize(kiln_rewriter *r, kiln_node *division) {
     const kiln_node *sum =
         kiln_is_activation(root, KILN_ACT_SQRT) ? root->inputs[0]->producer : NULL;
     kiln_affine_map map;
-    if (!is_binary(sum, KILN_BINARY_ADD) || !kiln_find_affine_map(sum, &map) ||
-        map.axis != KILN_NO_AXIS || !is_mean(map.x->producer))
+    if (!is_binary(sum, KILN_BINARY_ADD) || !kiln_find_uniform_map(sum, &map) ||
+        !is_mean(map.x->producer))
         return NULL;
     const kiln_node *variance = map.x->producer, *square = variance->inputs[0]->producer;
     unsigned axes = variance->attrs.reduce.axes;

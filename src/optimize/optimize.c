@@ -5,12 +5,14 @@
 static kiln_pass *const passes[] = {
     kiln_merge_views,
     kiln_drop_identity,
+    kiln_drop_expansion,
     kiln_fold_padding,
     kiln_drop_idle_taps,
     kiln_reduce_whole_pool,
     kiln_cascade_pools,
     kiln_recognize_gate,
     kiln_recognize_layer_norm,
+    kiln_scale_product,
     kiln_delay_transpose,
     kiln_fold_arithmetic,
     kiln_merge_views,
@@ -22,6 +24,7 @@ static kiln_pass *const passes[] = {
     /* Fusing leaves the reshapes between two dense layers side by side. */
     kiln_merge_views,
     kiln_drop_identity,
+    kiln_merge_shuffle,
 };
 
 kiln_status kiln_optimize(kiln_graph *graph) {

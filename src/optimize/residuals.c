@@ -8,15 +8,6 @@ static kiln_host find_convolution(const kiln_tensor *tensor) {
     return is_free ? host : (kiln_host){0};
 }
 
-/* Places a node that gives *tensor the shape of the convolution's own output. */
-static kiln_status reshape_for(kiln_rewriter *r, const kiln_node *conv, kiln_tensor **tensor) {
-    kiln_attrs attrs = {.shape = conv->outputs[0]->shape};
-    kiln_node *reshape;
-    KILN_TRY(kiln_graph_make_node(r->graph, KILN_OP_RESHAPE, &attrs, tensor, 1, &reshape));
-    *tensor = reshape->outputs[0];
-    return kiln_place_node(r, reshape);
-}
-
 kiln_status kiln_fuse_residual(kiln_rewriter *r, kiln_node *node) {
     if (node->op != KILN_OP_BINARY || node->attrs.binary != KILN_BINARY_ADD)
         return NULL;
@@ -34,8 +25,9 @@ kiln_status kiln_fuse_residual(kiln_rewriter *r, kiln_node *node) {
         return NULL;
 
     kiln_node *conv = host.node;
+    kiln_attrs own_shape = {.shape = conv->outputs[0]->shape};
     if (host.reshape)
-        KILN_TRY(reshape_for(r, conv, &residual));
+        KILN_TRY(kiln_insert_node(r, KILN_OP_RESHAPE, &own_shape, &residual, 1, &residual));
     if (residual->producer && residual->producer->index > conv->index) {
         KILN_TRY(kiln_place_node(r, conv));
         if (host.reshape)

@@ -46,6 +46,23 @@ kiln_status kiln_run_pass(kiln_graph *graph, kiln_pass *pass) {
     return status;
 }
 
+kiln_status kiln_insert_node(kiln_rewriter *r, kiln_op op, const kiln_attrs *attrs,
+                             kiln_tensor *const *inputs, int input_count,
+                             kiln_tensor **out_output) {
+    kiln_node *node;
+    KILN_TRY(kiln_graph_make_node(r->graph, op, attrs, inputs, input_count, &node));
+    *out_output = node->outputs[0];
+    return kiln_place_node(r, node);
+}
+
+kiln_status kiln_share_constant(kiln_rewriter *r, const kiln_tensor *constant,
+                                const kiln_shape *shape, kiln_tensor **out_constant) {
+    KILN_TRY(kiln_graph_add_tensor(r->graph, constant->dtype, shape, out_constant));
+    (*out_constant)->is_constant = true;
+    (*out_constant)->values = kiln_blob_retain(constant->values);
+    return NULL;
+}
+
 kiln_status kiln_recast_node(kiln_rewriter *r, kiln_node *node, kiln_op op,
                              kiln_tensor *const *inputs, int input_count) {
     int slot_count = kiln_op_info_of(op)->input_slots;

@@ -28,20 +28,31 @@ kiln_status kiln_run_pass(kiln_graph *graph, kiln_pass *pass);
 
 kiln_pass kiln_drop_identity;        /* identities.c */
 kiln_pass kiln_merge_views;          /* views.c */
+kiln_pass kiln_drop_expansion;       /* broadcasts.c */
 kiln_pass kiln_fold_padding;         /* padding.c */
 kiln_pass kiln_drop_idle_taps;       /* idle_taps.c */
 kiln_pass kiln_reduce_whole_pool;    /* global_pool.c */
 kiln_pass kiln_cascade_pools;        /* cascade.c */
 kiln_pass kiln_recognize_gate;       /* gates.c */
 kiln_pass kiln_recognize_layer_norm; /* layer_norm.c */
+kiln_pass kiln_scale_product;        /* products.c */
 kiln_pass kiln_delay_transpose;      /* transposes.c */
 kiln_pass kiln_fold_arithmetic;      /* fold.c */
 kiln_pass kiln_fuse_activation;      /* activations.c */
 kiln_pass kiln_fuse_residual;        /* residuals.c */
+kiln_pass kiln_merge_shuffle;        /* shuffles.c */
 
 /* Puts a node next in the new order, wherever it was. */
 kiln_status kiln_place_node(kiln_rewriter *r, kiln_node *node);
 void kiln_remove_node(kiln_rewriter *r, kiln_node *node);
+
+/* Makes a node and puts it next. `out_output` may point at one of the inputs. */
+kiln_status kiln_insert_node(kiln_rewriter *r, kiln_op op, const kiln_attrs *attrs,
+                             kiln_tensor *const *inputs, int input_count, kiln_tensor **out_output);
+
+/* A constant with the values of another, in a shape of as many elements. */
+kiln_status kiln_share_constant(kiln_rewriter *r, const kiln_tensor *constant,
+                                const kiln_shape *shape, kiln_tensor **out_constant);
 
 /* Gives a node another operator and other inputs. Its output stays, and its activation goes. */
 kiln_status kiln_recast_node(kiln_rewriter *r, kiln_node *node, kiln_op op,

@@ -24,10 +24,7 @@ static kiln_status sample_residual(kiln_rewriter *r, kiln_node *conv, const int 
     kiln_tensor **residual = &conv->inputs[KILN_CONV_RESIDUAL];
     kiln_attrs attrs = {
         .slice = {.shape = conv->outputs[0]->shape, .step = {1, 1, stride[0], stride[1]}}};
-    kiln_node *slice;
-    KILN_TRY(kiln_graph_make_node(r->graph, KILN_OP_SLICE, &attrs, residual, 1, &slice));
-    *residual = slice->outputs[0];
-    return kiln_place_node(r, slice);
+    return kiln_insert_node(r, KILN_OP_SLICE, &attrs, residual, 1, residual);
 }
 
 static kiln_status hoist_stride(kiln_rewriter *r, kiln_node *node) {
