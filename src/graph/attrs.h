@@ -21,6 +21,7 @@ typedef enum kiln_op {
     KILN_OP_POOL_INDEX,       /* x; int32 h * W + w of each window's first maximum */
     KILN_OP_UNPOOL,           /* x, int32 indices; scatters into zeros, the last writer winning */
     KILN_OP_RESIZE,           /* x of rank 4 */
+    KILN_OP_GRID_SAMPLE,      /* x, grid [N][out h][out w][2], as across and down */
     KILN_OP_ACTIVATION,       /* x; the function is the node's activation */
     KILN_OP_AFFINE,           /* kiln_affine_slot; x * scale + shift along axis 1 */
     KILN_OP_BINARY,           /* a, b of equal rank and type; dimensions of 1 broadcast */
@@ -97,6 +98,8 @@ typedef enum kiln_activation_kind {
     KILN_ACT_FLOOR,
     KILN_ACT_CEIL,
     KILN_ACT_ERF,
+    KILN_ACT_SIN,
+    KILN_ACT_COS,
     KILN_ACT_COUNT
 } kiln_activation_kind;
 
@@ -141,6 +144,12 @@ typedef struct kiln_resize_attrs {
     int64_t step[2], origin[2], denominator[2];
     float cubic_a;
 } kiln_resize_attrs;
+
+/* Bilinear. In the grid, -1 and 1 are the picture's edges. */
+typedef struct kiln_grid_sample_attrs {
+    bool aligns_corners; /* they are the centres of its outer cells instead */
+    bool repeats_edge;   /* else there are zeros outside */
+} kiln_grid_sample_attrs;
 
 typedef enum kiln_binary_kind {
     KILN_BINARY_ADD,
@@ -240,12 +249,14 @@ typedef struct kiln_detection_output_attrs {
     int top_k, keep_top_k;   /* per class before NMS, and per image after it; -1 for all */
     bool share_location, variance_in_target;
     float score_threshold, nms_threshold, eta;
+    bool clips; /* corners to 0..1, before NMS */
 } kiln_detection_output_attrs;
 
 typedef union kiln_attrs {
     kiln_conv_attrs conv; /* CONV, DECONV, LOCAL */
     kiln_pool_attrs pool; /* POOL, POOL_INDEX */
     kiln_resize_attrs resize;
+    kiln_grid_sample_attrs grid_sample;
     kiln_binary_kind binary;
     kiln_dtype cast;
     kiln_yolo_attrs yolo;

@@ -16,6 +16,7 @@ typedef struct kiln_builder {
     kiln_status status; /* owned; see kiln_builder_take_status */
     kiln_tensor placeholder;
     int64_t constant_bytes, folding_cost; /* what sets the budget for folding, and what is spent */
+    int64_t generated_values;             /* see import/compose.h */
 } kiln_builder;
 
 /* Keeps `status` if it is the first failure, else frees it. True while nothing has failed. */

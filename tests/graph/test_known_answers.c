@@ -107,6 +107,15 @@ static void resizes(void **state) {
     EXPECT(EMIT(KILN_OP_RESIZE, &attrs, x), -0.421875, 0.90625, 3.09375, 4.421875);
 }
 
+static void samples_at_a_grid(void **state) {
+    kiln_builder *b = *state;
+    kiln_tensor *x = FLOATS(MAP(2, 2), 1, 2, 3, 4);
+    kiln_tensor *grid = FLOATS(KILN_SHAPE(1, 1, 4, 2), 0, 0, 1, -1, -0.5f, 0.5f, 9, NAN);
+    EXPECT(EMIT(KILN_OP_GRID_SAMPLE, NULL, x, grid), 2.5, 0.5, 3, 0);
+    EXPECT(EMIT(KILN_OP_GRID_SAMPLE, &((kiln_attrs){.grid_sample = {true, true}}), x, grid), 2.5, 2,
+           2.75, 2);
+}
+
 static void activates(void **state) {
     (void)state;
     static const struct {
@@ -139,6 +148,8 @@ static void activates(void **state) {
         {{KILN_ACT_FLOOR}, -1.5, -2},
         {{KILN_ACT_CEIL}, -1.5, -1},
         {{KILN_ACT_ERF}, 1, 0.84270079},
+        {{KILN_ACT_SIN}, 1, 0.84147098},
+        {{KILN_ACT_COS}, 1, 0.54030231},
     };
     assert_int_equal(KILN_COUNT_OF(answers), KILN_ACT_COUNT);
     for (size_t i = 0; i < KILN_COUNT_OF(answers); i++)
@@ -255,6 +266,7 @@ int main(void) {
         BUILDER_TEST(multiplies_matrices),
         BUILDER_TEST(pools),
         BUILDER_TEST(resizes),
+        BUILDER_TEST(samples_at_a_grid),
         BUILDER_TEST(activates),
         BUILDER_TEST(maps_channels),
         BUILDER_TEST(computes_in_each_type),

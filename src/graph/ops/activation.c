@@ -68,6 +68,10 @@ double kiln_activate(kiln_activation activation, double x) {
         return ceil(x);
     case KILN_ACT_ERF:
         return erf(x);
+    case KILN_ACT_SIN:
+        return sin(x);
+    case KILN_ACT_COS:
+        return cos(x);
     case KILN_ACT_NONE:
     case KILN_ACT_COUNT:
         break;
@@ -103,6 +107,8 @@ const char *kiln_activation_name(kiln_activation_kind kind) {
         [KILN_ACT_FLOOR] = "floor",
         [KILN_ACT_CEIL] = "ceil",
         [KILN_ACT_ERF] = "erf",
+        [KILN_ACT_SIN] = "sin",
+        [KILN_ACT_COS] = "cos",
     };
     return names[kind];
 }

@@ -4,18 +4,41 @@
 
 #include "graph/ops.h"
 
-extern const kiln_op_info kiln_activation_op, kiln_affine_op, kiln_yolo_op;
-extern const kiln_op_info kiln_binary_op, kiln_where_op, kiln_cast_op;
-extern const kiln_op_info kiln_conv_op, kiln_deconv_op, kiln_local_op;
-extern const kiln_op_info kiln_detection_output_op;
-extern const kiln_op_info kiln_gather_op, kiln_gather_elements_op;
-extern const kiln_op_info kiln_matmul_op;
-extern const kiln_op_info kiln_copy_op, kiln_reshape_op, kiln_transpose_op, kiln_slice_op,
-    kiln_concat_op, kiln_pad_op, kiln_tile_op;
-extern const kiln_op_info kiln_sample_picture_op, kiln_select_boxes_op;
-extern const kiln_op_info kiln_pool_op, kiln_pool_index_op, kiln_unpool_op;
-extern const kiln_op_info kiln_reduce_op, kiln_softmax_op, kiln_normalize_op, kiln_lrn_op;
-extern const kiln_op_info kiln_resize_op;
-extern const kiln_op_info kiln_top_k_op;
+#define KILN_ROWS(ROW)                      \
+    ROW(CONV, conv)                         \
+    ROW(DECONV, deconv)                     \
+    ROW(LOCAL, local)                       \
+    ROW(MATMUL, matmul)                     \
+    ROW(POOL, pool)                         \
+    ROW(POOL_INDEX, pool_index)             \
+    ROW(UNPOOL, unpool)                     \
+    ROW(RESIZE, resize)                     \
+    ROW(GRID_SAMPLE, grid_sample)           \
+    ROW(ACTIVATION, activation)             \
+    ROW(AFFINE, affine)                     \
+    ROW(BINARY, binary)                     \
+    ROW(WHERE, where)                       \
+    ROW(CAST, cast)                         \
+    ROW(YOLO, yolo)                         \
+    ROW(REDUCE, reduce)                     \
+    ROW(SOFTMAX, softmax)                   \
+    ROW(NORMALIZE, normalize)               \
+    ROW(LRN, lrn)                           \
+    ROW(TOP_K, top_k)                       \
+    ROW(COPY, copy)                         \
+    ROW(RESHAPE, reshape)                   \
+    ROW(TRANSPOSE, transpose)               \
+    ROW(SLICE, slice)                       \
+    ROW(CONCAT, concat)                     \
+    ROW(PAD, pad)                           \
+    ROW(TILE, tile)                         \
+    ROW(GATHER, gather)                     \
+    ROW(GATHER_ELEMENTS, gather_elements)   \
+    ROW(DETECTION_OUTPUT, detection_output) \
+    ROW(SAMPLE_PICTURE, sample_picture)     \
+    ROW(SELECT_BOXES, select_boxes)
+
+#define KILN_DECLARE_ROW(op, name) extern const kiln_op_info kiln_##name##_op;
+KILN_ROWS(KILN_DECLARE_ROW)
 
 #endif
