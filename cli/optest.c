@@ -63,8 +63,7 @@ static kiln_status select_case(selection *s, kiln_op_case c, bool is_layer) {
     c.is_channels_last |= settings->is_channels_last;
     kiln_text text = {0};
     kiln_case_arguments(&c, &text);
-    char *arguments = text.failed ? NULL : kiln_arena_strndup(arena, text.data, text.length);
-    kiln_text_free(&text);
+    char *arguments = kiln_arena_take_text(arena, &text);
     if (!arguments)
         return kiln_no_memory();
     if (is_layer && kiln_map_get(&s->seen, arguments))

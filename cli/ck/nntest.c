@@ -11,17 +11,13 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    MAX_INPUTS = 3
-};
-
 typedef struct program {
     kiln_nntest_run run;
     float weight, bias; /* one constant for all */
     bool prints_input, prints_weights, prints_output;
     int platform, device; /* CK's choice for OpenCL, or -1 */
     kiln_case_graph built;
-    const void *inputs[MAX_INPUTS];
+    const void *inputs[KILN_MAX_CASE_INPUTS];
     kiln_engine *engine;
     kiln_context *context;
 } program;
@@ -39,12 +35,8 @@ static kiln_status read_variables(program *p) {
     p->prints_input = kiln_nntest_whole(&v, "CK_PRINT_IN_TENSOR", 0, 0);
     p->prints_weights = kiln_nntest_whole(&v, "CK_PRINT_WEIGHTS_TENSOR", 0, 0);
     p->prints_output = kiln_nntest_whole(&v, "CK_PRINT_OUT_TENSOR", 0, 0);
-    p->platform = kiln_ck_text("CK_COMPUTE_PLATFORM_ID", NULL)
-                      ? kiln_nntest_whole(&v, "CK_COMPUTE_PLATFORM_ID", 0, 0)
-                      : -1;
-    p->device = kiln_ck_text("CK_COMPUTE_DEVICE_ID", NULL)
-                    ? kiln_nntest_whole(&v, "CK_COMPUTE_DEVICE_ID", 0, 0)
-                    : -1;
+    p->platform = kiln_nntest_whole(&v, "CK_COMPUTE_PLATFORM_ID", -1, 0);
+    p->device = kiln_nntest_whole(&v, "CK_COMPUTE_DEVICE_ID", -1, 0);
     p->run.threshold = kiln_nntest_number(&v, "CK_ABS_DIFF_THRESHOLD", 0.001);
     p->run.row_sum = NAN;
     if (c->op == KILN_CASE_SOFTMAX && kiln_nntest_number(&v, "CK_DIFF_MIN", 0) == 0)

@@ -6,6 +6,7 @@
 #include "graph/graph.h"
 
 #define KILN_DEFAULT_CASE_SEED 42
+#define KILN_MAX_CASE_INPUTS 3
 
 typedef enum kiln_case_op {
     KILN_CASE_FULLYCONNECTED,

@@ -70,7 +70,7 @@ static kiln_case_op find_operator(const reader *r, const cJSON *dataset, const c
 static const char *folder_name(kiln_arena *arena, const char *file) {
     const char *folder = kiln_path_beside(arena, file, ".");
     char *whole = folder ? realpath(folder, NULL) : NULL;
-    const char *name = kiln_arena_printf(arena, "%s", whole ? kiln_base_name(whole) : "");
+    const char *name = kiln_arena_strdup(arena, whole ? kiln_base_name(whole) : "");
     free(whole);
     return folder ? name : NULL;
 }

@@ -100,6 +100,11 @@ static bool is_whole_layer(const kiln_graph *graph, int index) {
            (index + 1 == graph->nodes.count || !share_layer(nodes[index], nodes[index + 1]));
 }
 
+static bool is_empty(const kiln_node *node) {
+    return !kiln_shape_elements(&node->inputs[0]->shape) ||
+           !kiln_shape_elements(&node->outputs[0]->shape);
+}
+
 static bool describe(const kiln_graph *graph, int index, kiln_op_case *c) {
     const kiln_node *node = graph->nodes.items[index];
     *c = kiln_default_case(KILN_CASE_SOFTMAX, node->inputs[0]->shape);
@@ -132,11 +137,10 @@ kiln_status kiln_add_graph_cases(kiln_arena *arena, const kiln_graph *graph, kil
     for (int i = 0; i < graph->nodes.count; i++) {
         const kiln_node *node = graph->nodes.items[i];
         kiln_op_case c;
-        if (!describe(graph, i, &c))
+        if (is_empty(node) || !describe(graph, i, &c))
             continue;
         if (node->layers.count) {
-            c.name =
-                kiln_arena_printf(arena, "%s", graph->layers.items[node->layers.items[0]].name);
+            c.name = kiln_arena_strdup(arena, graph->layers.items[node->layers.items[0]].name);
             if (!c.name)
                 return kiln_no_memory();
         }

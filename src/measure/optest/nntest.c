@@ -42,7 +42,9 @@ double kiln_nntest_number(kiln_nntest_variables *variables, const char *name, do
 
 static double read_whole(kiln_nntest_variables *variables, const char *name, double fallback,
                          double least, double most) {
-    double value = kiln_nntest_number(variables, name, fallback);
+    double value = kiln_nntest_number(variables, name, NAN);
+    if (isnan(value))
+        return fallback;
     if (value == floor(value) && value >= least && value <= most)
         return value;
     refuse(variables,

@@ -14,7 +14,7 @@ typedef struct kiln_nntest_variables {
 
 /* Finite, and within the range of a float. */
 double kiln_nntest_number(kiln_nntest_variables *variables, const char *name, double fallback);
-/* From `least` up. */
+/* From `least` up, unless it is the fallback. */
 int kiln_nntest_whole(kiln_nntest_variables *variables, const char *name, int fallback, int least);
 
 /* The case that the variables describe. `side` is the default kernel and input size of conv, in

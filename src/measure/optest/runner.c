@@ -10,7 +10,6 @@
 #include <string.h>
 
 enum {
-    MAX_INPUTS = 3,
     GUARD_BYTES = 4096,
     GUARD_VALUE = 0xff, /* NaN as a float, which spoils whatever reads it */
     TIMED_MS = 40,
@@ -40,7 +39,7 @@ typedef struct trial {
     kiln_evaluator evaluator;
     kiln_engine *engine;
     kiln_context *context;
-    const void *inputs[MAX_INPUTS];
+    const void *inputs[KILN_MAX_CASE_INPUTS];
     const float *expected;
     float *actual;
     int64_t count; /* of both */
@@ -88,8 +87,8 @@ static kiln_status make_values(trial *t, const kiln_op_case *c) {
                          is_softmax ? SOFTMAX_HIGH : 1, values, count);
         t->inputs[port] = values;
     }
-    fill_constant(t->built.weights, kiln_random_bits(c->seed, MAX_INPUTS));
-    fill_constant(t->built.bias, kiln_random_bits(c->seed, MAX_INPUTS + 1));
+    fill_constant(t->built.weights, kiln_random_bits(c->seed, KILN_MAX_CASE_INPUTS));
+    fill_constant(t->built.bias, kiln_random_bits(c->seed, KILN_MAX_CASE_INPUTS + 1));
 
     const kiln_tensor *output = graph->outputs.items[0].tensor;
     t->count = kiln_shape_elements(&output->shape);
@@ -272,7 +271,7 @@ static kiln_status run_trial(trial *t, const kiln_op_case *c) {
     if (!status || kiln_status_code(status) == KILN_CANCELLED)
         return status;
     t->result->verdict = KILN_CASE_ERROR;
-    t->result->problem = kiln_arena_printf(t->lasting, "%s", kiln_status_message(status));
+    t->result->problem = kiln_arena_strdup(t->lasting, kiln_status_message(status));
     kiln_status_free(status);
     return t->result->problem ? NULL : kiln_no_memory();
 }

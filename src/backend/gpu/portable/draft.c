@@ -337,22 +337,19 @@ void kiln_draft_propose(kiln_draft *d, const char *file, kiln_draft_launch launc
                      d->operands.length ? d->operands.data : "");
 
     kiln_gpu_kernel *kernel = &d->kernel;
-    if (!name.failed && !d->definitions.failed && !d->operands.failed) {
-        kernel->name = kiln_arena_strndup(arena, name.data, name.length);
-        kernel->definitions = kiln_arena_strndup(arena, d->definitions.data, d->definitions.length);
-    }
+    kernel->name = kiln_arena_take_text(arena, &name);
+    kernel->definitions = kiln_arena_take_text(arena, &d->definitions);
     kernel->file = file;
     kernel->groups = (int)launch.groups;
     kernel->threads = launch.threads;
     kernel->estimate_us =
         hypot(kiln_draft_estimate(d, launch), d->bytes / (BYTES_PER_US * d->device->compute_units));
     if (!d->status)
-        d->status = kernel->name && kernel->definitions
+        d->status = kernel->name && kernel->definitions && !d->operands.failed
                         ? KILN_APPEND(arena, d->task->candidates, *kernel)
                         : kiln_no_memory();
-    kiln_text_free(&name);
     *kernel = (kiln_gpu_kernel){0};
-    d->definitions.length = d->operands.length = 0;
+    kiln_text_free(&d->operands);
     d->guards_output = false;
     d->bytes = 0;
 }
