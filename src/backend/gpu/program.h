@@ -49,11 +49,7 @@ kiln_status kiln_gpu_check_fp16_range(const kiln_graph *graph, const kiln_observ
  * first failure. */
 static inline kiln_status kiln_gpu_finish_after(const kiln_gpu_driver *driver,
                                                 kiln_gpu_queue *queue, kiln_status status) {
-    kiln_status finished = driver->finish(queue);
-    if (!status)
-        return finished;
-    kiln_status_free(finished);
-    return status;
+    return kiln_first_failure(status, driver->finish(queue));
 }
 
 /* What a buffer takes up among others. */

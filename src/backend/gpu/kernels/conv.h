@@ -1,4 +1,4 @@
-/* What the convolution kernels share. W holds FP32 weights with the scale folded in, as
+/* What the convolution kernels share. W holds the weights with the scale folded in, as
  * [phase][panel][DEPTH_ROOM][PANEL]: a column for each output channel, and a row for each tap and,
  * within it, each input channel of the group. */
 #include "activation.h"

@@ -1,10 +1,11 @@
 /* A fully connected layer on a few rows, which is as fast as its weights can be read. A group
  * streams one panel from end to end. Each WIDTH columns of it are a line, whose members are the
- * inputs. */
+ * inputs. If HAS_HALVES, the panel's last row has an exponent of two for each column. */
 #include "conv.h"
 #include "lines.h"
 
 #define PANELS CEIL_DIV(Y_D1, PANEL)
+#define STREAMED (TURNS * AHEAD * ALONG) /* rows of the panel */
 
 /* Of the input that row k of the weights goes with. */
 FUNCTION int input_offset(uint k) {
@@ -30,20 +31,24 @@ KERNEL run(PARAMETERS) {
     const channel_terms terms = load_terms(IN_CONTEXT, channel, lanes);
     float weights[AHEAD][WIDTH], sums[ROWS * WIDTH];
     load_weights(IN_CONTEXT, weights, column, PART);
+#if HAS_HALVES
+    float exponents[WIDTH];
+    LOAD(exponents, W, column + (DEPTH_ROOM - 1) * PANEL, WIDTH, WIDTH);
+#endif
     EACH (i, ROWS * WIDTH)
         sums[i] = 0.0f;
     AWAIT_INPUTS();
 
     NO_UNROLL
-    for (uint start = 0; start < DEPTH_ROOM; start += AHEAD * ALONG) {
+    for (uint start = 0; start < STREAMED; start += AHEAD * ALONG) {
         float x[AHEAD][ROWS], next[AHEAD][WIDTH];
         EACH (i, AHEAD * ROWS) {
             const uint k = start + i / ROWS * ALONG + PART;
             const int row = LESSER(first_row + i % ROWS, X_D0 - 1);
             LOAD(&x[i / ROWS][i % ROWS], X, row * X_S0 + input_offset(k), 1,
-                 DEPTH == DEPTH_ROOM || k < DEPTH);
+                 DEPTH == STREAMED || k < DEPTH);
         }
-        const bool has_next = start + AHEAD * ALONG < DEPTH_ROOM;
+        const bool has_next = start + AHEAD * ALONG < STREAMED;
         if (has_next)
             load_weights(IN_CONTEXT, next, column, start + AHEAD * ALONG + PART);
         EACH (i, AHEAD) {
@@ -55,6 +60,10 @@ KERNEL run(PARAMETERS) {
     }
 
     merge_parts(BY_SUM, sums, ROWS * WIDTH, board);
+#if HAS_HALVES
+    EACH (i, ROWS * WIDTH)
+        sums[i] = ldexp(sums[i], (int)exponents[i % WIDTH]);
+#endif
     EACH (row, ROWS) {
         const position output = {{first_row + row, channel}};
         if (PART == row % ALONG && lanes > 0 && first_row + row < Y_D0)

@@ -1,4 +1,4 @@
-/* Convolutions, transposed ones and fully connected layers, with FP32 weights and arithmetic. */
+/* Convolutions, transposed ones and fully connected layers, with FP32 arithmetic. */
 #include "backend/gpu/portable/gemm.h"
 #include "backend/gpu/portable/panels.h"
 
@@ -127,8 +127,13 @@ static void propose_stream(kiln_draft *d, int across, int threads) {
     kiln_draft_define(d, "PARTS_ARE_ADJACENT", false);
     kiln_draft_define(d, "AHEAD", ahead);
     define_conv(d, &sizes, 0, true);
-    kiln_draft_panels(d, (kiln_panel_layout){panel, sizes.out_per_group, turns * ahead * along,
-                                             define_input_order(d)});
+    /* Halves need a row for their exponents. A whole round keeps the next panel aligned. */
+    bool has_halves = d->lowering->plan->rules.float_type == KILN_FLOAT16;
+    kiln_draft_define(d, "HAS_HALVES", has_halves);
+    kiln_draft_define(d, "TURNS", turns);
+    kiln_draft_panels(d, (kiln_panel_layout){panel, sizes.out_per_group,
+                                             (turns * ahead + has_halves) * along,
+                                             define_input_order(d), has_halves});
     double per_round = 32 + (double)rows * (width + 8.0 / across);
     const kiln_draft_launch launch = {
         .groups = kiln_ceil_div(sizes.out_per_group, panel) * kiln_ceil_div(batch, rows),

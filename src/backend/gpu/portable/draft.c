@@ -234,11 +234,12 @@ void kiln_draft_write(kiln_draft *d, const char *name, const kiln_view *view, in
 }
 
 void kiln_draft_read_packed(kiln_draft *d, const char *name, kiln_gpu_packing packing) {
-    require_int_offsets(d, packing.bytes / sizeof(float));
-    add_argument(d, name, "const ", KILN_FLOAT32,
+    size_t size = kiln_dtype_size(packing.dtype);
+    require_int_offsets(d, packing.bytes / size);
+    add_argument(d, name, "const ", packing.dtype,
                  (kiln_gpu_argument){KILN_GPU_PACKED, .packing = packing});
     define_joined(d, name, "_LANE", 1);
-    define_joined(d, name, "_RUN", ACCESS_BYTES / sizeof(float));
+    define_joined(d, name, "_RUN", (int64_t)(ACCESS_BYTES / size));
     define_joined(d, name, "_IS_CONSTANT", 1);
     d->bytes += (double)packing.bytes;
 }

@@ -61,7 +61,7 @@ void kiln_draft_compute_in(kiln_draft *d, kiln_dtype dtype);
 /* Operands, in the order of the kernel's arguments. Views are copied, and NULL adds nothing. */
 void kiln_draft_read(kiln_draft *d, const char *name, const kiln_view *view, int lane_axis);
 void kiln_draft_write(kiln_draft *d, const char *name, const kiln_view *view, int lane_axis);
-/* Floats, with lanes along memory. */
+/* With lanes along memory. */
 void kiln_draft_read_packed(kiln_draft *d, const char *name, kiln_gpu_packing packing);
 void kiln_draft_scratch(kiln_draft *d, const char *name, int64_t ints);
 

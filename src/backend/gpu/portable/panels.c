@@ -1,6 +1,12 @@
 #include "backend/gpu/portable/panels.h"
 
-#define COLUMNS_PER_JOB 16 /* a cache line of each row */
+#include "base/half.h"
+
+#include <math.h>
+
+#define COLUMNS_PER_JOB 16  /* a cache line of each row */
+#define HALF_EXPONENT 10    /* of a column's largest weight, as a half */
+#define LEAST_SCALED 1e-30f /* below this, the factor itself could overflow */
 
 typedef struct recipe {
     const kiln_node *node;
@@ -11,7 +17,7 @@ typedef struct recipe {
 
 typedef struct job {
     const recipe *what;
-    float *packed;
+    void *packed;
 } job;
 
 kiln_conv_sizes kiln_conv_sizes_of(const kiln_node *node) {
@@ -41,7 +47,7 @@ typedef struct column {
     const float *from;
     int64_t from_step; /* between input channels */
     float scale;
-    float *to;
+    int64_t to; /* elements into the packed weights */
 } column;
 
 static column locate_column(const job *work, int64_t phase, int64_t channel) {
@@ -63,11 +69,12 @@ static column locate_column(const job *work, int64_t phase, int64_t channel) {
     }
     int64_t place = group * layout->group_pitch + in_group;
     int64_t panel = phase * what->panels + place / layout->width;
-    c.to = work->packed + panel * layout->depth_room * layout->width + place % layout->width;
+    c.to = panel * layout->depth_room * layout->width + place % layout->width;
     return c;
 }
 
-static void pack_taps(const recipe *what, int64_t phase, column c) {
+static void pack_taps(const job *work, int64_t phase, column c) {
+    const recipe *what = work->what;
     const kiln_conv_sizes *sizes = &what->sizes;
     const kiln_sweep *h = &sizes->sweeps[0], *w = &sizes->sweeps[1];
     bool is_by_channel = what->layout.order == KILN_ROWS_BY_CHANNEL_AND_TAP;
@@ -80,9 +87,29 @@ static void pack_taps(const recipe *what, int64_t phase, column c) {
         if (y < 0 || x < 0)
             continue;
         const float *from = c.from + y * what->node->attrs.conv.window.size[1] + x;
-        for (int64_t i = 0; i < sizes->in_per_group; i++)
-            c.to[tap * tap_step + i * channel_step] = from[i * c.from_step] * c.scale;
+        for (int64_t i = 0; i < sizes->in_per_group; i++) {
+            float weight = from[i * c.from_step] * c.scale;
+            int64_t to = c.to + tap * tap_step + i * channel_step;
+            if (what->layout.has_halves)
+                ((uint16_t *)work->packed)[to] = kiln_float_to_half(weight);
+            else
+                ((float *)work->packed)[to] = weight;
+        }
     }
+}
+
+/* For a CONV, whose filters each lie in one piece. */
+static void fit_into_halves(const job *work, column *c) {
+    const kiln_panel_layout *layout = &work->what->layout;
+    float largest = 0;
+    for (int64_t i = 0; i < work->what->sizes.depth; i++)
+        largest = fabsf(c->from[i]) > largest ? fabsf(c->from[i]) : largest;
+    int exponent = 0;
+    if (isnormal(largest * c->scale) && largest > LEAST_SCALED)
+        exponent = ilogbf(largest * c->scale) - HALF_EXPONENT;
+    c->scale = ldexpf(c->scale, -exponent);
+    uint16_t *halves = work->packed;
+    halves[c->to + (layout->depth_room - 1) * layout->width] = kiln_float_to_half((float)exponent);
 }
 
 /* Winograd's transform of a filter along one axis: three values into four. */
@@ -93,7 +120,9 @@ static void transform_taps(float a, float b, float c, float *to, int64_t step) {
     to[3 * step] = c;
 }
 
-static void pack_points(const recipe *what, column c) {
+static void pack_points(const job *work, column c) {
+    const recipe *what = work->what;
+    float *to = (float *)work->packed + c.to;
     int64_t width = what->layout.width;
     for (int64_t i = 0; i < what->sizes.in_per_group; i++) {
         const float *filter = c.from + i * c.from_step;
@@ -103,7 +132,7 @@ static void pack_points(const recipe *what, column c) {
                            (float *)rows + x, 3);
         for (int y = 0; y < 4; y++)
             transform_taps(rows[y][0], rows[y][1], rows[y][2],
-                           c.to + (i * KILN_WINOGRAD_POINTS + 4 * y) * width, width);
+                           to + (i * KILN_WINOGRAD_POINTS + 4 * y) * width, width);
     }
 }
 
@@ -111,10 +140,12 @@ static void pack_columns(void *context, size_t phase, size_t first, size_t count
     const job *work = context;
     for (size_t channel = first; channel < first + count; channel++) {
         column c = locate_column(work, (int64_t)phase, (int64_t)channel);
+        if (work->what->layout.has_halves)
+            fit_into_halves(work, &c);
         if (work->what->layout.order == KILN_ROWS_BY_CHANNEL_AND_POINT)
-            pack_points(work->what, c);
+            pack_points(work, c);
         else
-            pack_taps(work->what, (int64_t)phase, c);
+            pack_taps(work, (int64_t)phase, c);
     }
 }
 
@@ -132,10 +163,11 @@ static void pack(const void *opaque, pthreadpool_t threads, void *out_zeroed) {
 void kiln_draft_panels(kiln_draft *d, kiln_panel_layout layout) {
     recipe what = {d->node, kiln_conv_sizes_of(d->node), layout};
     what.panels = kiln_ceil_div(what.sizes.groups * layout.group_pitch, layout.width);
-    double floats = (double)phase_count(&what.sizes) * (double)what.panels * (double)layout.width *
-                    (double)layout.depth_room;
+    double count = (double)phase_count(&what.sizes) * (double)what.panels * (double)layout.width *
+                   (double)layout.depth_room;
+    kiln_dtype dtype = layout.has_halves ? KILN_FLOAT16 : KILN_FLOAT32;
     kiln_gpu_packing packing = {
-        floats <= KILN_MAX_ELEMENTS ? (size_t)floats * sizeof(float) : SIZE_MAX, KILN_FLOAT32, pack,
+        count <= KILN_MAX_ELEMENTS ? (size_t)count * kiln_dtype_size(dtype) : SIZE_MAX, dtype, pack,
         kiln_arena_copy(d->lowering->arena, &what, 1, sizeof what)};
     if (!packing.recipe && !d->status)
         d->status = kiln_no_memory();

@@ -30,6 +30,9 @@ typedef struct kiln_panel_layout {
     int64_t group_pitch; /* columns from one group's first to the next's */
     int64_t depth_room;  /* rows in a panel */
     kiln_row_order order;
+    /* Each column is then scaled into FP16's range, and the last row has the exponent of two that
+     * scales it back. */
+    bool has_halves;
 } kiln_panel_layout;
 
 /* Adds the operand W, and defines PANEL and DEPTH_ROOM. */
