@@ -1,6 +1,7 @@
 /* The shared GPU code over a make-believe driver, which can fail, refuse and be slow on request.
  * Its memory is the host's, and its kernels do nothing. */
 #include "backend/gpu/program.h"
+#include "engine/scarcity.h"
 #include "gpu/rig.h"
 
 #include <stdlib.h>
@@ -253,6 +254,24 @@ static void every_failed_call_is_an_error_and_leaks_nothing(void **state) {
     assert_int_equal(unnoticed, 1); /* the wait before a session is destroyed */
 }
 
+static kiln_status live_on_a_clone(void *original) {
+    kiln_gpu_device device = fresh_device();
+    kiln_graph *graph;
+    KILN_TRY(kiln_graph_clone(original, &graph));
+    kiln_status status = live_a_life(&device, graph);
+    assert_int_equal(fake.live, 0);
+    return status;
+}
+
+static void every_failed_allocation_is_an_error_and_leaks_nothing(void **state) {
+    (void)state;
+    setenv("KILN_GPU_CANDIDATES", "2", 1);
+    kiln_graph *graph = network(16, 1);
+    kiln_test_fail_each_allocation(live_on_a_clone, graph);
+    kiln_graph_destroy(graph);
+    unsetenv("KILN_GPU_CANDIDATES");
+}
+
 static void the_fastest_candidate_wins(void **state) {
     (void)state;
     static const char *const names[] = {"pool 1x1", "pool 4x2"};
@@ -315,6 +334,7 @@ static void device_memory_is_used_in_place_or_copied(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_failed_call_is_an_error_and_leaks_nothing),
+        cmocka_unit_test(every_failed_allocation_is_an_error_and_leaks_nothing),
         cmocka_unit_test(the_fastest_candidate_wins),
         cmocka_unit_test(a_small_device_gets_small_groups_and_allocations),
         cmocka_unit_test(device_memory_is_used_in_place_or_copied),
