@@ -72,6 +72,7 @@ static void build_dense(case_builder *c, const void *data) {
 typedef struct matmul_row {
     case_dims a, b;
     bool constant_a, constant_b, transposed_b;
+    float scale;
 } matmul_row;
 
 static void build_matmul(case_builder *c, const void *data) {
@@ -83,7 +84,8 @@ static void build_matmul(case_builder *c, const void *data) {
         row->constant_b ? case_constant(c, case_shape(row->b), -1, 1) : case_floats(c, row->b);
     if (row->transposed_b)
         inputs[1] = kiln_emit_transpose(c->b, inputs[1], (int[]){0, 1, 3, 2});
-    case_output(c, kiln_emit(c->b, KILN_OP_MATMUL, NULL, inputs, 2));
+    kiln_activation scaling = {row->scale != 0 ? KILN_ACT_LINEAR : KILN_ACT_NONE, row->scale};
+    case_output(c, kiln_emit_activated(c->b, KILN_OP_MATMUL, NULL, scaling, inputs, 2));
 }
 
 const operator_case conv_cases[] = {
@@ -232,7 +234,7 @@ const operator_case conv_cases[] = {
     CASE(matmul, {7, 9}, {9, 15}),
     CASE(matmul, {65, 33}, {33, 130}, .constant_b = true),
     CASE(matmul, {1, 17, 64}, {3, 64, 31}, .constant_a = true),
-    CASE(matmul, {2, 3, 17, 16}, {2, 3, 16, 17}),
+    CASE(matmul, {2, 3, 17, 16}, {2, 3, 16, 17}, .scale = -0.3f),
     CASE(matmul, {1, 3, 50, 64}, {1, 3, 50, 64}, .transposed_b = true),
     CASE(matmul, {2, 1, 8, 63}, {1, 3, 63, 1}),
     CASE(matmul, {1, 2, 1, 130}, {1, 2, 130, 260}),

@@ -102,6 +102,8 @@ const operator_case elementwise_cases[] = {
     CASE(activation, KILN_ACT_CLIP, {1, 65, 3, 1}),
     CASE(activation, KILN_ACT_SIGMOID, {3, 37}),
     CASE(activation, KILN_ACT_TANH, {1, 3, 5, 7}),
+    CASE(activation, KILN_ACT_SIN, {1, 9, 5, 7}, 64),
+    CASE(activation, KILN_ACT_COS, {3, 37}, 64),
     CASE(activation, KILN_ACT_ELU, {2, 17, 3, 3}),
     CASE(activation, KILN_ACT_SWISH, {1, 32, 4, 5}),
     CASE(activation, KILN_ACT_MISH, {1, 65, 3, 1}),

@@ -77,6 +77,20 @@ static void build_detection_output(case_builder *c, const void *data) {
     case_output(c, kiln_emit(c->b, KILN_OP_DETECTION_OUTPUT, &attrs, inputs, 3));
 }
 
+typedef struct grid_sample_row {
+    case_dims in, grid;
+    kiln_grid_sample_attrs attrs;
+} grid_sample_row;
+
+static void build_grid_sample(case_builder *c, const void *data) {
+    const grid_sample_row *row = data;
+    kiln_tensor *x = case_floats(c, row->in);
+    kiln_tensor *grid = kiln_emit_activation(c->b, case_floats(c, row->grid),
+                                             (kiln_activation){KILN_ACT_LINEAR, 2});
+    case_output(c, kiln_emit(c->b, KILN_OP_GRID_SAMPLE, &(kiln_attrs){.grid_sample = row->attrs},
+                             (kiln_tensor *[]){x, grid}, 2));
+}
+
 const operator_case spatial_cases[] = {
     /* Input, window, overhang. */
     CASE(max_pool, {1, 1, 4, 4}, {{2}, {2}}),
@@ -107,6 +121,10 @@ const operator_case spatial_cases[] = {
     CASE(resize, {1, 7, 12, 12}, {5, 7}, KILN_RESIZE_LINEAR),
     CASE(resize, {1, 9, 5, 6}, {11, 13}, KILN_RESIZE_CUBIC, HALF_PIXEL),
     CASE(resize, {1, 16, 9, 9}, {4, 5}, KILN_RESIZE_CUBIC, CORNERS),
+
+    CASE(grid_sample, {2, 19, 5, 7}, {2, 9, 4, 2}),
+    CASE(grid_sample, {1, 32, 6, 1}, {1, 30, 4, 2}, {.aligns_corners = true}),
+    CASE(grid_sample, {1, 3, 4, 4}, {1, 5, 5, 2}, {.repeats_edge = true}),
 
     CASE(detection_output, 1, 70,
          {KILN_BOX_CENTRE_SIZE, 4, 0, 20, 12, true, false, 0.2f, 0.45f, 1}),

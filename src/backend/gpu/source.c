@@ -108,6 +108,8 @@ static const char *const activation_formulas[KILN_ACT_COUNT] = {
     [KILN_ACT_FLOOR] = "floor(v)",
     [KILN_ACT_CEIL] = "ceil(v)",
     [KILN_ACT_ERF] = "erf(v)",
+    [KILN_ACT_SIN] = "sin(v)",
+    [KILN_ACT_COS] = "cos(v)",
 };
 
 void kiln_gpu_define_activation(kiln_text *text, const char *name, kiln_activation activation) {

@@ -185,6 +185,17 @@ void kiln_draft_resize(kiln_draft *d) {
     }
 }
 
+void kiln_draft_grid_sample(kiln_draft *d) {
+    int width = kiln_draft_channel_run(d);
+    int64_t items = kiln_draft_pixel_items(d, width, 1, 1);
+    kiln_draft_define(d, "ALIGNS_CORNERS", d->node->attrs.grid_sample.aligns_corners);
+    kiln_draft_define(d, "REPEATS_EDGE", d->node->attrs.grid_sample.repeats_edge);
+    kiln_draft_read(d, "GRID", kiln_draft_input_view(d, 1), KILN_NO_LANES);
+    add_input_and_output(d);
+    kiln_draft_propose(d, "grid_sample.cl", kiln_draft_spread(d, items, 120 + 8 * width),
+                       "grid_sample");
+}
+
 void kiln_draft_lrn(kiln_draft *d) {
     bool pools = d->task->nodes.count > 1;
     int64_t channels = d->node->inputs[0]->shape.dims[1];
