@@ -43,6 +43,8 @@ typedef enum kiln_op {
     KILN_OP_GATHER,           /* x, integer indices; a negative index counts from the end */
     KILN_OP_GATHER_ELEMENTS,  /* likewise, with indices of x's rank */
     KILN_OP_DETECTION_OUTPUT, /* SSD's locations, confidences, priors; the output is ragged */
+    KILN_OP_SUPPRESS_BOXES,   /* its first half, for each class; see ops/detection.c */
+    KILN_OP_MERGE_BOXES,      /* and the second, for each image */
     KILN_OP_SAMPLE_PICTURE,   /* pixels, taps; see picture_attrs.h */
     KILN_OP_SELECT_BOXES,     /* a detection head, anchors, a page; likewise */
     KILN_OP_COUNT
@@ -270,7 +272,7 @@ typedef union kiln_attrs {
     kiln_slice_attrs slice;
     int axis; /* CONCAT, GATHER, GATHER_ELEMENTS */
     kiln_pad_attrs pad;
-    kiln_detection_output_attrs detection_output;
+    kiln_detection_output_attrs detection_output; /* and its halves */
     kiln_sample_attrs sample;
     kiln_select_boxes_attrs select_boxes;
 } kiln_attrs;

@@ -3,3 +3,6 @@ foreach(name deconv drivers kernels programs)
   target_link_libraries(test_gpu_${name} PRIVATE kiln_test_support)
 endforeach()
 target_link_libraries(test_gpu_drivers PRIVATE kiln_test_scarcity)
+
+kiln_add_test(gpu_detection detection.c)
+target_link_libraries(test_gpu_detection PRIVATE kiln_operator_cases)

@@ -1,4 +1,4 @@
-/* Building and running on a GPU: the cache, the tuner, FP16 safety, and steps on the host. */
+/* Building and running on a GPU: the cache, the tuner, FP16 safety, and ports. */
 #include "base/file.h"
 #include "gpu/rig.h"
 
@@ -179,8 +179,8 @@ static kiln_tensor *absolute(kiln_builder *b, kiln_tensor *x) {
 }
 
 /* Its inputs are strided, and its result is two of the outputs. */
-static void detection_output_runs_on_the_host(void **state) {
-    use_cache(*state, "host");
+static void detections_reach_two_outputs(void **state) {
+    use_cache(*state, "detections");
     enum {
         PRIORS = 6
     };
@@ -204,11 +204,6 @@ static void detection_output_runs_on_the_host(void **state) {
     rig r = rig_build(*state, graph, (kiln_compile_options){KILN_PRECISION_FP32, true});
     assert_int_equal(rig_run(&r), KILN_NO_OVERFLOW);
     assert_true(rig_disagreement(&r, graph) < 1e-6);
-    int steps = r.program->plan->steps.count;
-    assert_non_null(strstr(r.program->plan->steps.items[steps - 1]->kernel, "on the host"));
-    double times[16] = {0};
-    KILN_EXPECT_OK(r.backend->time_steps(r.session, times));
-    assert_true(times[steps - 1] > 0);
     rig_free(&r);
     kiln_graph_destroy(graph);
 }
@@ -256,7 +251,7 @@ int main(void) {
         cmocka_unit_test(tuning_is_done_once_and_can_be_cancelled),
         cmocka_unit_test(a_hidden_overflow_is_reported_once),
         cmocka_unit_test(extreme_weights_are_built_in_fp32),
-        cmocka_unit_test(detection_output_runs_on_the_host),
+        cmocka_unit_test(detections_reach_two_outputs),
         cmocka_unit_test(queued_runs_each_deliver_their_outputs),
     };
     if (!mkdtemp(folder))

@@ -1,5 +1,5 @@
 add_library(kiln_operator_cases STATIC
-  case.c chains.c conv.c elementwise.c movement.c reduce.c spatial.c)
+  case.c chains.c conv.c detection.c elementwise.c movement.c reduce.c spatial.c)
 target_link_libraries(kiln_operator_cases PUBLIC kiln_test_support)
 
 # With no arguments the program tests the reference back end.

@@ -80,7 +80,8 @@ kiln_activation case_activation(kiln_activation_kind kind) {
 }
 
 const operator_case *const case_families[] = {
-    conv_cases, spatial_cases, elementwise_cases, reduce_cases, movement_cases, chain_cases, NULL,
+    conv_cases,   spatial_cases,  detection_cases, elementwise_cases,
+    reduce_cases, movement_cases, chain_cases,     NULL,
 };
 
 kiln_status case_build(const operator_case *test, case_builder *c) {

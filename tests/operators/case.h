@@ -26,8 +26,8 @@ typedef struct operator_case {
         }                                                           \
     }
 
-extern const operator_case chain_cases[], conv_cases[], elementwise_cases[], movement_cases[],
-    reduce_cases[], spatial_cases[];
+extern const operator_case chain_cases[], conv_cases[], detection_cases[], elementwise_cases[],
+    movement_cases[], reduce_cases[], spatial_cases[];
 
 /* All of those, then NULL. */
 extern const operator_case *const case_families[];

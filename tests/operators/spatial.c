@@ -59,24 +59,6 @@ static void build_resize(case_builder *c, const void *data) {
     case_output(c, kiln_emit(c->b, KILN_OP_RESIZE, &attrs, &x, 1));
 }
 
-typedef struct detection_output_row {
-    int images, priors;
-    kiln_detection_output_attrs ssd;
-} detection_output_row;
-
-static void build_detection_output(case_builder *c, const void *data) {
-    const detection_output_row *row = data;
-    int boxes = row->priors * (row->ssd.share_location ? 1 : row->ssd.classes);
-    kiln_tensor *inputs[3];
-    inputs[0] = case_floats(c, (case_dims){row->images, 4 * boxes});
-    inputs[1] = case_floats(c, (case_dims){row->images, row->priors * row->ssd.classes});
-    inputs[2] = case_constant(c, KILN_SHAPE(1, 2, 4 * row->priors), 0.05f, 0.3f);
-    for (int i = 0; !c->b->status && i < 4 * row->priors; i++) /* right and bottom edges */
-        ((float *)inputs[2]->values->data)[i] += i % 4 < 2 ? 0 : 0.4f;
-    kiln_attrs attrs = {.detection_output = row->ssd};
-    case_output(c, kiln_emit(c->b, KILN_OP_DETECTION_OUTPUT, &attrs, inputs, 3));
-}
-
 typedef struct grid_sample_row {
     case_dims in, grid;
     kiln_grid_sample_attrs attrs;
@@ -125,11 +107,5 @@ const operator_case spatial_cases[] = {
     CASE(grid_sample, {2, 19, 5, 7}, {2, 9, 4, 2}),
     CASE(grid_sample, {1, 32, 6, 1}, {1, 30, 4, 2}, {.aligns_corners = true}),
     CASE(grid_sample, {1, 3, 4, 4}, {1, 5, 5, 2}, {.repeats_edge = true}),
-
-    CASE(detection_output, 1, 70,
-         {KILN_BOX_CENTRE_SIZE, 4, 0, 20, 12, true, false, 0.2f, 0.45f, 1}),
-    CASE(detection_output, 3, 17,
-         {KILN_BOX_CORNER_SIZE, 3, -1, -1, -1, false, false, 0.5f, 0.7f, 0.9f}),
-    CASE(detection_output, 2, 9, {KILN_BOX_CORNER, 2, 0, 5, 5, true, true, 2, 0.3f, 1}),
     {0},
 };

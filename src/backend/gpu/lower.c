@@ -19,7 +19,7 @@ static bool driver_takes(const target *to, const kiln_node *node) {
 
 static kiln_layout demand(const void *user, const kiln_node *node, int slot) {
     const target *to = user;
-    if (node->op == KILN_OP_DETECTION_OUTPUT && slot == KILN_OUTPUT_SLOT)
+    if (node->op == KILN_OP_SUPPRESS_BOXES || node->op == KILN_OP_MERGE_BOXES)
         return KILN_LAYOUT_DENSE;
     return driver_takes(to, node) ? to->device->driver->demand(node, slot) : KILN_LAYOUT_ANY;
 }
@@ -117,6 +117,7 @@ static kiln_status add_host_steps(const kiln_gpu_lowered *lowered) {
 
 static kiln_status rewrite(const target *to, kiln_graph *graph) {
     KILN_TRY(kiln_optimize_strides(graph));
+    KILN_TRY(kiln_gpu_split_detection_outputs(graph));
     KILN_TRY(kiln_gpu_split_long_reductions(graph));
     for (int i = 0; i < graph->nodes.count; i++) {
         kiln_node as_conv = *graph->nodes.items[i];

@@ -5,9 +5,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Image, label, score, left, top, right, bottom. */
 enum {
-    ROW_LENGTH = 7
+    ROW_LENGTH = 7,     /* image, label, score, left, top, right, bottom */
+    SURVIVOR_FIELDS = 5 /* the last of those */
 };
 
 static int64_t prior_count(const kiln_node *node) {
@@ -19,7 +19,7 @@ static int64_t at_most(int64_t count, int limit) {
     return limit >= 0 ? kiln_min(count, limit) : count;
 }
 
-static kiln_status detection_infer(kiln_node *node) {
+static kiln_status check_inputs(const kiln_node *node) {
     const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
     const kiln_tensor *locations = node->inputs[0], *scores = node->inputs[1];
     const kiln_tensor *priors = node->inputs[2];
@@ -31,6 +31,7 @@ static kiln_status detection_infer(kiln_node *node) {
     KILN_REQUIRE(ssd->classes > 0, "%d classes are impossible", ssd->classes);
     KILN_REQUIRE(ssd->nms_threshold >= 0 && ssd->eta > 0 && ssd->eta <= 1,
                  "the NMS threshold must not be negative, and eta must be in (0, 1]");
+    KILN_REQUIRE(!isnan(ssd->score_threshold), "the confidence threshold is not a number");
     int64_t count = prior_count(node), images = locations->shape.dims[0];
     KILN_REQUIRE(count > 0 && priors->shape.dims[0] > 0 && priors->shape.dims[1] == 2 &&
                      kiln_shape_span(&priors->shape, 2, priors->shape.rank) == 4 * count,
@@ -43,10 +44,21 @@ static kiln_status detection_infer(kiln_node *node) {
                      kiln_shape_span(&scores->shape, 1, scores->shape.rank) == count * ssd->classes,
                  "confidences of shape %s do not match %" PRId64 " priors of %d classes",
                  KILN_SHAPE_OF(scores), count, ssd->classes);
-    int64_t rows = at_most(ssd->classes * at_most(count, ssd->top_k), ssd->keep_top_k);
+    return NULL;
+}
+
+static kiln_status set_rows(kiln_node *node, int64_t boxes_per_class) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t images = node->inputs[0]->shape.dims[0];
+    int64_t rows = at_most(ssd->classes * at_most(boxes_per_class, ssd->top_k), ssd->keep_top_k);
     node->outputs[0]->is_ragged = true;
     return kiln_set_output(node, KILN_FLOAT32,
                            KILN_SHAPE(1, 1, images * kiln_max(rows, 1), ROW_LENGTH));
+}
+
+static kiln_status detection_infer(kiln_node *node) {
+    KILN_TRY(check_inputs(node));
+    return set_rows(node, prior_count(node));
 }
 
 /* The work depends on the data; every score is at least looked at. */
@@ -124,6 +136,8 @@ static void decode(const kiln_node *node, const kiln_operands *operands, int64_t
             found->box[high] = prior[high] + second * unit;
         }
     }
+    for (int i = 0; ssd->clips && i < 4; i++)
+        found->box[i] = fminf(fmaxf(found->box[i], 0), 1);
 }
 
 /* The length that two boxes share along x (axis 0) or y (1). */
@@ -153,6 +167,8 @@ static bool is_suppressed(const detection *found, const detection *kept, int64_t
 static int64_t detect_class(const kiln_node *node, const kiln_operands *operands, int64_t image,
                             int label, float least, detection *list) {
     const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    if (label == ssd->background)
+        return 0;
     int64_t priors = prior_count(node), count = 0, kept = 0;
     const float *scores =
         (const float *)operands->inputs[1] + image * priors * ssd->classes + label;
@@ -180,8 +196,6 @@ static int64_t detect_image(const kiln_node *node, const kiln_operands *operands
     int64_t count = 0;
     float least = ssd->score_threshold;
     for (int label = 0; label < ssd->classes; label++) {
-        if (label == ssd->background)
-            continue;
         int64_t found = detect_class(node, operands, image, label, least, list + count);
         count += found;
         /* Once the list is full, only a box that beats its last can matter. */
@@ -193,23 +207,29 @@ static int64_t detect_image(const kiln_node *node, const kiln_operands *operands
     return keep_first(list, count, -1, by_label);
 }
 
-/* What every class keeps, and the candidates of one. */
-static size_t detection_scratch_bytes(const kiln_node *node) {
+/* The most that one class keeps, or 1. */
+static int64_t slots_per_class(const kiln_node *node) {
     const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
-    int64_t per_class = at_most(at_most(prior_count(node), ssd->top_k), ssd->keep_top_k);
-    return (per_class * ssd->classes + prior_count(node)) * sizeof(detection);
+    return kiln_max(at_most(at_most(prior_count(node), ssd->top_k), ssd->keep_top_k), 1);
 }
 
-static kiln_status detection_reference(const kiln_node *node, const kiln_operands *operands) {
+/* What every class keeps, and the candidates of one. */
+static size_t detection_scratch_bytes(const kiln_node *node) {
+    int classes = node->attrs.detection_output.classes;
+    return (slots_per_class(node) * classes + prior_count(node)) * sizeof(detection);
+}
+
+typedef int64_t image_lister(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                             detection *list);
+
+static void write_rows(const kiln_node *node, const kiln_operands *operands,
+                       image_lister *list_image, detection *list) {
     int64_t images = node->inputs[0]->shape.dims[0];
-    detection *list = operands->scratch ? operands->scratch : malloc(detection_scratch_bytes(node));
-    if (!list)
-        return kiln_no_memory();
     float *rows = operands->outputs[0], *row = rows;
     for (int64_t i = kiln_shape_elements(&node->outputs[0]->shape) - 1; i >= 0; i--)
         rows[i] = -1;
     for (int64_t image = 0; image < images; image++) {
-        int64_t count = detect_image(node, operands, image, list);
+        int64_t count = list_image(node, operands, image, list);
         for (int64_t i = 0; i < count; i++, row += ROW_LENGTH) {
             row[0] = (float)image;
             row[1] = (float)list[i].label;
@@ -218,11 +238,18 @@ static kiln_status detection_reference(const kiln_node *node, const kiln_operand
                 row[3 + k] = list[i].box[k];
         }
     }
-    if (!operands->scratch)
-        free(list);
     /* With nothing in the whole batch, SSD gives each image a row that holds only its index. */
     for (int64_t image = 0; row == rows && image < images; image++)
         rows[image * ROW_LENGTH] = (float)image;
+}
+
+static kiln_status detection_reference(const kiln_node *node, const kiln_operands *operands) {
+    detection *list = operands->scratch ? operands->scratch : malloc(detection_scratch_bytes(node));
+    if (!list)
+        return kiln_no_memory();
+    write_rows(node, operands, detect_image, list);
+    if (!operands->scratch)
+        free(list);
     return NULL;
 }
 
@@ -236,4 +263,95 @@ const kiln_op_info kiln_detection_output_op = {
     .reference = detection_reference,
     .is_serial = true,
     .scratch_bytes = detection_scratch_bytes,
+};
+
+/* ---- The same in two halves, for devices that take the classes side by side ----
+ *
+ * SUPPRESS_BOXES gives what survives in each class, as [images, SURVIVOR_FIELDS, classes * slots],
+ * best first, and their int32 counts [images, classes]. An unused slot has a score of -infinity and
+ * a box of zeros. MERGE_BOXES makes the rows from those two. */
+
+static kiln_status suppress_infer(kiln_node *node) {
+    KILN_TRY(check_inputs(node));
+    int64_t images = node->inputs[0]->shape.dims[0];
+    int classes = node->attrs.detection_output.classes;
+    node->outputs[1]->dtype = KILN_INT32;
+    node->outputs[1]->shape = KILN_SHAPE(images, classes);
+    return kiln_set_output(node, KILN_FLOAT32,
+                           KILN_SHAPE(images, SURVIVOR_FIELDS, classes * slots_per_class(node)));
+}
+
+static kiln_status suppress_reference(const kiln_node *node, const kiln_operands *operands) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t slots = slots_per_class(node), pitch = ssd->classes * slots;
+    detection *list = malloc(prior_count(node) * sizeof *list);
+    if (!list)
+        return kiln_no_memory();
+    int32_t *counts = operands->outputs[1];
+    for (int64_t i = 0; i < kiln_shape_elements(&node->outputs[1]->shape); i++) {
+        int64_t image = i / ssd->classes;
+        int label = (int)(i % ssd->classes);
+        counts[i] = (int32_t)detect_class(node, operands, image, label, ssd->score_threshold, list);
+        float *slot =
+            (float *)operands->outputs[0] + image * SURVIVOR_FIELDS * pitch + label * slots;
+        for (int64_t j = 0; j < slots; j++, slot++) {
+            const detection found = j < counts[i] ? list[j] : (detection){-INFINITY};
+            slot[0] = found.score;
+            for (int k = 0; k < 4; k++)
+                slot[(1 + k) * pitch] = found.box[k];
+        }
+    }
+    free(list);
+    return NULL;
+}
+
+const kiln_op_info kiln_suppress_boxes_op = {
+    .name = "suppress_boxes",
+    .required_inputs = 3,
+    .input_slots = 3,
+    .output_count = 2,
+    .infer = suppress_infer,
+    .flops = detection_flops,
+    .reference = suppress_reference,
+    .is_serial = true,
+};
+
+static kiln_status merge_infer(kiln_node *node) {
+    return set_rows(node, node->inputs[0]->shape.dims[2] / node->attrs.detection_output.classes);
+}
+
+/* As detect_image. A slot stands in for the prior, since both put equal scores in one order. */
+static int64_t merge_image(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                           detection *list) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t pitch = node->inputs[0]->shape.dims[2], slots = pitch / ssd->classes, count = 0;
+    const float *slot = (const float *)operands->inputs[0] + image * SURVIVOR_FIELDS * pitch;
+    for (int64_t i = 0; i < pitch; i++, slot++) {
+        if (slot[0] > -INFINITY)
+            list[count++] =
+                (detection){slot[0],
+                            (int)(i / slots),
+                            (int)i,
+                            {slot[pitch], slot[2 * pitch], slot[3 * pitch], slot[4 * pitch]}};
+    }
+    return keep_first(list, keep_first(list, count, ssd->keep_top_k, by_score), -1, by_label);
+}
+
+static kiln_status merge_reference(const kiln_node *node, const kiln_operands *operands) {
+    detection *list = malloc(node->inputs[0]->shape.dims[2] * sizeof *list);
+    if (!list)
+        return kiln_no_memory();
+    write_rows(node, operands, merge_image, list);
+    free(list);
+    return NULL;
+}
+
+const kiln_op_info kiln_merge_boxes_op = {
+    .name = "merge_boxes",
+    .required_inputs = 2,
+    .input_slots = 2,
+    .output_count = 1,
+    .infer = merge_infer,
+    .reference = merge_reference,
+    .is_serial = true,
 };

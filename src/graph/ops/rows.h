@@ -35,6 +35,8 @@
     ROW(GATHER, gather)                     \
     ROW(GATHER_ELEMENTS, gather_elements)   \
     ROW(DETECTION_OUTPUT, detection_output) \
+    ROW(SUPPRESS_BOXES, suppress_boxes)     \
+    ROW(MERGE_BOXES, merge_boxes)           \
     ROW(SAMPLE_PICTURE, sample_picture)     \
     ROW(SELECT_BOXES, select_boxes)
 

@@ -90,8 +90,12 @@ FUNCTION void wait_for_earlier_steps(ulong *starts) {
 #define LOCAL
 #define BARRIER() __syncthreads()
 #define GLOBAL_BARRIER() __syncthreads() /* also orders the group's accesses to global memory */
+#define ATOMIC_ADD(address, value) atomicAdd(address, value)
+#define ATOMIC_OR(address, value) atomicOr(address, value)
 #define ATOMIC_MAX(address, value) atomicMax(address, value)
 
+#define clz(bits) __clz(bits)
+#define popcount(bits) __popc(bits)
 #define as_float(bits) __uint_as_float(bits)
 #define as_uint(value) __float_as_uint(value)
 

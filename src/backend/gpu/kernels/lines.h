@@ -3,6 +3,12 @@
  * neighbouring parts if PARTS_ARE_ADJACENT, else neighbouring lines, whichever coalesces. */
 #include "arithmetic.h"
 
+#ifndef ALONG /* a group for each line */
+#define ALONG THREADS
+#define PARTS_ARE_ADJACENT 1
+#define WIDTH 1
+#endif
+
 #define ACROSS (THREADS / ALONG)
 #define PART_PITCH (PARTS_ARE_ADJACENT ? 1 : ACROSS)
 #define ROW_PITCH (THREADS + PART_PITCH % 32) /* in local memory: rows start in different banks */

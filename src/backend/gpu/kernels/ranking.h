@@ -1,5 +1,12 @@
-/* The order of TOP_K, as unsigned keys of which no two in a line are equal. NaN is the largest. */
+/* The order of a line of X, as unsigned keys of which no two are equal. NaN is the largest value.
+ * A line has MEMBER_COUNT members, MEMBER_PITCH apart. Large values come first unless SMALLEST, and
+ * among equal ones the first member unless LAST_WINS. */
 #include "lines.h"
+
+#ifndef SMALLEST
+#define SMALLEST 0
+#define LAST_WINS 0
+#endif
 
 #ifdef ON_INTEGERS
 typedef ulong key;
@@ -8,38 +15,45 @@ typedef uint key;
 #endif
 
 typedef struct {
-    key value;
     uint tie; /* 1 to MEMBER_COUNT */
+    key value;
 } rank;
 
 FUNCTION bool outranks(rank a, rank b) {
+#ifdef ON_INTEGERS
     return a.value > b.value || (a.value == b.value && a.tie > b.tie);
+#else
+    return ((ulong)a.value << 32 | a.tie) > ((ulong)b.value << 32 | b.tie);
+#endif
 }
 
 FUNCTION key key_of(number value) {
 #ifdef ON_INTEGERS
-    return (ulong)value ^ (1UL << 63);
+    const key ascending = (ulong)value ^ (1UL << 63);
 #else
     const uint bits = value == 0.0f ? 0 : as_uint(value);
-    return value != value ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
+    const key ascending = value != value ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
 #endif
+    return SMALLEST ? ~ascending : ascending;
 }
 
-FUNCTION rank rank_of(CONTEXT, position line, uint member) {
+/* `start` is the line's offset in X. */
+FUNCTION number value_of(CONTEXT, int start, int member) {
     number value;
-    LOAD(&value, X, OFFSET(X, line) + (int)member * JOIN(X_S, AXIS), 1, 1);
-    const rank result = {SMALLEST ? ~key_of(value) : key_of(value),
-                         LAST_WINS ? member + 1 : MEMBER_COUNT - member};
-    return result;
+    LOAD(&value, X, start + member * MEMBER_PITCH, 1, 1);
+    return value;
+}
+
+/* Past the line's end, a rank below all others. */
+FUNCTION rank rank_of(key value, uint member) {
+    const rank real = {LAST_WINS ? member + 1 : MEMBER_COUNT - member, value}, none = {0, 0};
+    return member < MEMBER_COUNT ? real : none;
+}
+
+FUNCTION key load_key(CONTEXT, int start, uint member) {
+    return key_of(value_of(IN_CONTEXT, start, LESSER(member, MEMBER_COUNT - 1)));
 }
 
 FUNCTION int member_of(rank r) {
     return LAST_WINS ? r.tie - 1 : MEMBER_COUNT - r.tie;
-}
-
-FUNCTION void write_member(CONTEXT, position line, int place, int member) {
-    number value;
-    LOAD(&value, X, OFFSET(X, line) + member * JOIN(X_S, AXIS), 1, 1);
-    STORE(Y, OFFSET(Y, line) + place * JOIN(Y_S, AXIS), &value, 1, 1);
-    INDICES[OFFSET(INDICES, line) + place * JOIN(INDICES_S, AXIS)] = member;
 }

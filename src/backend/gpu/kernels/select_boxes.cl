@@ -1,10 +1,7 @@
 /* Decodes the boxes that pass a threshold into a compact list, with one group for each picture.
  * A thread takes a run of boxes. It first counts their candidates, and once it knows how many come
  * before its own, writes them. So the order is the same on every run. */
-#define ALONG THREADS
-#define PARTS_ARE_ADJACENT 1
 #define LINE_COUNT Y_D0
-#define WIDTH 1
 #include "lines.h"
 
 #define CELLS (GRID_H * GRID_W)

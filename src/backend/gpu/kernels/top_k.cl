@@ -1,6 +1,6 @@
 /* The K best members of each line, in order, for a small K. Each round finds the best that ranks
  * below the last. */
-#include "ranking.h"
+#include "top_k.h"
 
 KERNEL run(PARAMETERS) {
     BEGIN();
@@ -11,7 +11,7 @@ KERNEL run(PARAMETERS) {
     for (int k = 0; k < K; k++) {
         rank best = {0, 0};
         EACH_MEMBER (member, MEMBER_COUNT) {
-            const rank next = rank_of(IN_CONTEXT, line, LESSER(member, MEMBER_COUNT - 1));
+            const rank next = rank_of(load_key(IN_CONTEXT, OFFSET(X, line), member), member);
             if ((k == 0 || outranks(last, next)) && outranks(next, best))
                 best = next;
         }
@@ -24,7 +24,7 @@ KERNEL run(PARAMETERS) {
             BARRIER();
         }
         if (PART == 0 && LINE < LINE_COUNT)
-            write_member(IN_CONTEXT, line, k, member_of(best));
+            write_member(IN_CONTEXT, line, k, best);
         last = best;
     }
 }

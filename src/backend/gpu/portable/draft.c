@@ -44,6 +44,8 @@ static void (*const families[KILN_OP_COUNT])(kiln_draft *d) = {
     [KILN_OP_TILE] = kiln_draft_remap,
     [KILN_OP_GATHER] = kiln_draft_remap,
     [KILN_OP_GATHER_ELEMENTS] = kiln_draft_remap,
+    [KILN_OP_SUPPRESS_BOXES] = kiln_draft_suppress_boxes,
+    [KILN_OP_MERGE_BOXES] = kiln_draft_merge_boxes,
     [KILN_OP_SAMPLE_PICTURE] = kiln_draft_sample_picture,
     [KILN_OP_SELECT_BOXES] = kiln_draft_select_boxes,
 };

@@ -44,6 +44,8 @@ void kiln_draft_unpool(kiln_draft *d);
 void kiln_draft_local(kiln_draft *d);
 void kiln_draft_conv(kiln_draft *d);
 void kiln_draft_matmul(kiln_draft *d);
+void kiln_draft_suppress_boxes(kiln_draft *d);
+void kiln_draft_merge_boxes(kiln_draft *d);
 void kiln_draft_sample_picture(kiln_draft *d);
 void kiln_draft_select_boxes(kiln_draft *d);
 

@@ -19,9 +19,10 @@ typedef struct job {
     kiln_walk lines, members;
     int lane_axis, width;
     bool parts_are_adjacent;
-    size_t access_bytes; /* of one load */
-    double passes;       /* over the members */
-    size_t board_bytes;  /* of local memory, for each thread */
+    bool has_group_per_line; /* of 32 threads or more */
+    size_t access_bytes;     /* of one load */
+    double passes;           /* over the members */
+    size_t board_bytes;      /* of local memory, for each thread */
 } job;
 
 /* The lines of the first input, whose members differ along `axes`. */
@@ -59,10 +60,10 @@ static split cost_split(const job *work, int along, int across) {
 /* Finds the best group for `along` parts, and returns its estimate: infinite if there is none. */
 static double choose_group(const kiln_draft *d, const job *work, int along, split *out_best) {
     double lowest = INFINITY;
-    if (along > 1 && along / 2 >= kiln_walk_count(&work->members))
+    if (along > (work->has_group_per_line ? 32 : 1) && along / 2 >= kiln_walk_count(&work->members))
         return lowest;
-    for (int across = kiln_max(1, 32 / along); across * along <= kiln_max(256, 8 * along);
-         across *= 2) {
+    int most_across = work->has_group_per_line ? 1 : kiln_max(256 / along, 8);
+    for (int across = kiln_max(1, 32 / along); across <= most_across; across *= 2) {
         split next = cost_split(work, along, across);
         double estimate = kiln_draft_estimate(d, next.launch);
         if (kiln_draft_fits(d, along * across, (along + 1) * across * work->board_bytes) &&
@@ -158,21 +159,13 @@ static void define_top_k(kiln_draft *d, const job *work) {
     kiln_draft_write(d, "INDICES", kiln_draft_output_view(d, 1), KILN_NO_LANES);
 }
 
-static void define_top_k_many(kiln_draft *d, const job *work) {
-    define_top_k(d, work);
-    kiln_draft_define(d, "TIE_BITS", 64 - __builtin_clzll(kiln_walk_count(&work->members)));
-    kiln_draft_scratch(d, "CHOSEN", kiln_shape_elements(&d->node->outputs[0]->shape));
-}
-
 void kiln_draft_top_k(kiln_draft *d) {
     int k = d->node->attrs.top_k.k;
     job work = describe(d, 1U << d->node->attrs.top_k.axis, false);
-    work.passes = kiln_min(k, 2 * MAX_ROUNDS_OF_TOP_K);
-    work.board_bytes = 2 * sizeof(int64_t);
-    if (k <= MAX_ROUNDS_OF_TOP_K)
-        propose_splits(d, &work, "top_k.cl", define_top_k);
-    else
-        propose_splits(d, &work, "top_k_many.cl", define_top_k_many);
+    work.has_group_per_line = k > MAX_ROUNDS_OF_TOP_K;
+    work.passes = kiln_min(k, MAX_ROUNDS_OF_TOP_K);
+    work.board_bytes = (work.has_group_per_line ? 6 : 2) * sizeof(int64_t);
+    propose_splits(d, &work, work.has_group_per_line ? "top_k_many.cl" : "top_k.cl", define_top_k);
 }
 
 static void define_unpool(kiln_draft *d, const job *work) {

@@ -25,6 +25,8 @@
 #define LOCAL __local
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define ATOMIC_ADD(address, value) atomic_add(address, value)
+#define ATOMIC_OR(address, value) atomic_or(address, value)
 #define ATOMIC_MAX(address, value) atomic_max(address, value)
 
 /* Two halves in a word, the first in its low bits. */
