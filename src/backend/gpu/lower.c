@@ -5,8 +5,6 @@
 #include "graph/ops.h"
 #include "optimize/optimize.h"
 
-#include <stdio.h>
-
 typedef struct target {
     const kiln_gpu_device *device;
     kiln_dtype float_type;
@@ -47,19 +45,6 @@ void kiln_gpu_sort_candidates(kiln_gpu_task *task) {
     }
 }
 
-/* Claims the nodes whose results depend on the data in ways that only the host computes. */
-static void claim_host_nodes(kiln_gpu_lowered *lowered, bool *claimed) {
-    const kiln_graph *graph = lowered->plan->graph;
-    for (int i = 0; i < graph->nodes.count; i++) {
-        const kiln_node *node = graph->nodes.items[i];
-        claimed[i] = node->op == KILN_OP_DETECTION_OUTPUT;
-        for (int slot = 0; slot < node->input_count; slot++)
-            claimed[i] |= node->inputs[slot] && lowered->is_on_host[node->inputs[slot]->id];
-        for (int slot = 0; slot < node->output_count; slot++)
-            lowered->is_on_host[node->outputs[slot]->id] = claimed[i];
-    }
-}
-
 static kiln_status make_task(const kiln_gpu_lowering *lowering, const kiln_node *node,
                              kiln_gpu_task *task) {
     if (driver_takes(lowering->plan->rules.user, node))
@@ -73,8 +58,8 @@ static kiln_status make_task(const kiln_gpu_lowering *lowering, const kiln_node 
     return NULL;
 }
 
-static kiln_status add_device_steps(kiln_gpu_lowered *lowered, const kiln_gpu_lowering *lowering,
-                                    bool *claimed) {
+static kiln_status add_steps(kiln_gpu_lowered *lowered, const kiln_gpu_lowering *lowering,
+                             bool *claimed) {
     kiln_plan *plan = lowered->plan;
     for (int i = 0; i < plan->graph->nodes.count; i++) {
         const kiln_node *node = plan->graph->nodes.items[i];
@@ -96,21 +81,6 @@ static kiln_status add_device_steps(kiln_gpu_lowered *lowered, const kiln_gpu_lo
         kiln_step *step;
         KILN_TRY(kiln_plan_add_step(plan, task->nodes.items, task->nodes.count, &step));
         step->joins_previous = i > 0 && task->wave == task[-1].wave;
-    }
-    return NULL;
-}
-
-static kiln_status add_host_steps(const kiln_gpu_lowered *lowered) {
-    kiln_plan *plan = lowered->plan;
-    for (int i = 0; i < plan->graph->nodes.count; i++) {
-        const kiln_node *node = plan->graph->nodes.items[i];
-        if (!lowered->is_on_host[node->outputs[0]->id] || kiln_plan_is_view(plan, node))
-            continue;
-        kiln_step *step;
-        KILN_TRY(kiln_plan_add_step(plan, &node, 1, &step));
-        snprintf(step->kernel, sizeof step->kernel, "%s on the host",
-                 kiln_op_info_of(node->op)->name);
-        step->precision = KILN_PRECISION_FP32;
     }
     return NULL;
 }
@@ -146,13 +116,10 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
     KILN_TRY(kiln_plan_create(graph, &rules, &out_lowered->plan));
 
     bool *claimed = KILN_NEW(&graph->arena, bool, graph->nodes.count);
-    out_lowered->is_on_host = KILN_NEW(&graph->arena, bool, graph->tensors.count);
-    if (!claimed || !out_lowered->is_on_host)
+    if (!claimed)
         return kiln_no_memory();
-    claim_host_nodes(out_lowered, claimed);
     const kiln_gpu_lowering lowering = {device,  out_lowered->plan,     &graph->arena,
                                         claimed, wishes.max_candidates, wishes.without_winograd};
-    KILN_TRY(add_device_steps(out_lowered, &lowering, claimed));
-    KILN_TRY(add_host_steps(out_lowered));
+    KILN_TRY(add_steps(out_lowered, &lowering, claimed));
     return kiln_plan_assign_memory(out_lowered->plan);
 }

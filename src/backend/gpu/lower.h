@@ -7,12 +7,9 @@
 
 #define KILN_GPU_DEFAULT_CANDIDATES 12
 
-/* The steps that run on the device come first. Any later ones run on the host: DetectionOutput,
- * and the copies of its results. */
 typedef struct kiln_gpu_lowered {
     kiln_plan *plan;                /* with its memory assigned; its arena holds the rest */
-    KILN_LIST(kiln_gpu_task) tasks; /* by device step; candidates in order of their estimates */
-    bool *is_on_host;               /* by tensor id */
+    KILN_LIST(kiln_gpu_task) tasks; /* by step; candidates in order of their estimates */
 } kiln_gpu_lowered;
 
 typedef struct kiln_gpu_wishes {

@@ -1,6 +1,5 @@
 /* Running a session: for results, and for measuring. */
 #include "backend/gpu/session.h"
-#include "base/clock.h"
 
 #include <limits.h>
 #include <math.h>
@@ -107,42 +106,6 @@ static kiln_status deliver_outputs(kiln_gpu_session *session) {
     return NULL;
 }
 
-static kiln_status run_host_steps(kiln_gpu_session *session, double *out_ms_or_null) {
-    double previous = kiln_now_ms();
-    KILN_TRY(kiln_gpu_fetch_host_inputs(session));
-    for (int i = session->program->lowered.tasks.count;
-         i < session->base.program->plan->steps.count; i++) {
-        KILN_TRY(kiln_gpu_run_host_step(session, i));
-        double now = kiln_now_ms();
-        if (out_ms_or_null)
-            out_ms_or_null[i] = now - previous;
-        previous = now;
-    }
-    return NULL;
-}
-
-/* Completes a run that ends on the host. With device bindings, its results there go back up. */
-static kiln_status finish_on_host(kiln_gpu_session *session, bool on_device) {
-    const kiln_graph *graph = graph_of(session);
-    KILN_TRY(fetch_results(session, 0, on_device ? sizeof(int) : session->result_bytes));
-    KILN_TRY(run_host_steps(session, NULL));
-    bool overflowed;
-    KILN_TRY(note_flag(session, &overflowed));
-    for (int i = 0; i < graph->outputs.count; i++) {
-        const kiln_port *port = &graph->outputs.items[i];
-        const kiln_gpu_place *place = kiln_gpu_place_of(session, port->tensor);
-        if (overflowed)
-            poison(port, place->host);
-        if (on_device && session->program->lowered.is_on_host[port->tensor->id] &&
-            kiln_tensor_bytes(port->tensor))
-            KILN_TRY(session->driver->upload(session->queue, place->bound, place->host,
-                                             kiln_tensor_bytes(port->tensor)));
-    }
-    if (!on_device)
-        deliver_range(session, 0, session->result_bytes);
-    return NULL;
-}
-
 /* Settles any earlier run, and takes on the next one's stream and memory. NULL means its own. */
 static kiln_status begin(kiln_gpu_session *session, const kiln_bindings *bindings) {
     const kiln_gpu_driver *driver = session->driver;
@@ -182,8 +145,6 @@ static kiln_status run_on_device_memory(kiln_gpu_session *session, const kiln_bi
                                              bindings->inputs[i], bytes));
     }
     KILN_TRY(run_sequence(session));
-    if (kiln_gpu_has_host_steps(session))
-        KILN_TRY(finish_on_host(session, true));
     for (int i = 0; i < graph->outputs.count; i++) {
         size_t bytes = unbound_bytes(session, outputs, i, bindings->output_bytes);
         if (bytes)
@@ -201,8 +162,6 @@ static kiln_status run_on_host_memory(kiln_gpu_session *session, const kiln_bind
     KILN_TRY(run_sequence(session));
     for (int i = 0; i < graph->outputs.count; i++)
         session->owed_outputs[i] = bindings->outputs[i];
-    if (kiln_gpu_has_host_steps(session))
-        return finish_on_host(session, false);
     KILN_TRY(fetch_results(session, 0, first_piece_end(session)));
     session->owes_outputs = true;
     return NULL;
@@ -246,34 +205,22 @@ kiln_status kiln_gpu_write_input(kiln_session *base, int port, const void *value
 kiln_status kiln_gpu_time_runs(kiln_session *base, int count, double *out_ms) {
     kiln_gpu_session *session = (kiln_gpu_session *)base;
     KILN_TRY(begin(session, NULL));
-    if (session->sequence && !kiln_gpu_has_host_steps(session))
+    if (session->sequence)
         return session->driver->time_runs(session->sequence, count, out_ms);
-    for (int i = 0; i < count; i++) {
-        double start = kiln_now_ms();
-        KILN_TRY(run_sequence(session));
-        KILN_TRY(run_host_steps(session, NULL));
-        out_ms[i] = kiln_now_ms() - start;
-    }
+    memset(out_ms, 0, count * sizeof *out_ms);
     return NULL;
 }
 
 kiln_status kiln_gpu_time_steps(kiln_session *base, double *out_ms) {
     kiln_gpu_session *session = (kiln_gpu_session *)base;
     KILN_TRY(begin(session, NULL));
-    if (session->sequence)
-        KILN_TRY(session->driver->time_launches(session->sequence, out_ms));
-    return run_host_steps(session, out_ms);
+    return session->sequence ? session->driver->time_launches(session->sequence, out_ms) : NULL;
 }
 
 kiln_status kiln_gpu_run_step(kiln_session *base, int step) {
     kiln_gpu_session *session = (kiln_gpu_session *)base;
     const kiln_gpu_driver *driver = session->driver;
     KILN_TRY(begin(session, NULL));
-    int device_steps = session->program->lowered.tasks.count;
-    if (step == device_steps)
-        KILN_TRY(kiln_gpu_fetch_host_inputs(session));
-    if (step >= device_steps)
-        return kiln_gpu_run_host_step(session, step);
     kiln_gpu_sequence *sequence = NULL;
     kiln_status status =
         driver->create_sequence(session->queue, &session->launches[step], 1, &sequence);
@@ -289,12 +236,8 @@ kiln_status kiln_gpu_read_tensor(kiln_session *base, const kiln_tensor *tensor, 
     if (!kiln_shape_elements(&view->shape))
         return NULL;
     const kiln_gpu_place *place = view->buffer ? kiln_gpu_place_of(session, tensor) : NULL;
-    if (!place || !(place->own.memory || place->host))
+    if (!place || !place->own.memory)
         return kiln_fail(KILN_BAD_ARGUMENT, "tensor %d is not kept in memory", tensor->id);
-    if (place->host && (session->program->lowered.is_on_host[tensor->id] || !place->own.memory)) {
-        kiln_view_gather(view, place->host, out_values);
-        return NULL;
-    }
     kiln_blob *copy;
     KILN_TRY(kiln_blob_create(view->buffer->bytes, &copy));
     kiln_status status = kiln_gpu_finish_after(

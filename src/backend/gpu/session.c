@@ -19,10 +19,9 @@ static size_t scratch_bytes(const kiln_gpu_program *program) {
 }
 
 /* Gives the buffers of one kind their offsets from `start` on, and returns the end. */
-static size_t lay_out(const kiln_plan *plan, int kind, const bool *wanted_or_null, size_t start,
-                      size_t *offsets) {
+static size_t lay_out(const kiln_plan *plan, int kind, size_t start, size_t *offsets) {
     for (int i = 0; i < plan->buffers.count; i++) {
-        if ((int)plan->buffers.items[i]->kind == kind && (!wanted_or_null || wanted_or_null[i])) {
+        if ((int)plan->buffers.items[i]->kind == kind) {
             offsets[i] = start;
             start += kiln_gpu_room(plan->buffers.items[i]->bytes);
         }
@@ -35,14 +34,13 @@ static void place_buffers(kiln_gpu_session *session, const size_t *staging_offse
     for (int i = 0; i < plan->buffers.count; i++) {
         const kiln_buffer *buffer = plan->buffers.items[i];
         kiln_gpu_place *place = &session->places[i];
-        place->host = staging_offsets[i] ? session->staging + staging_offsets[i] : NULL;
         if (buffer->kind == KILN_BUFFER_ARENA) {
             place->own = (kiln_gpu_address){session->activations, buffer->arena_offset};
         } else if (buffer->kind == KILN_BUFFER_CONSTANT) {
             place->own = session->program->constants[i];
-            place->host = buffer->constant->values ? buffer->constant->values->data : NULL;
         } else {
             place->own = (kiln_gpu_address){session->ports, staging_offsets[i]};
+            place->host = session->staging + staging_offsets[i];
         }
         place->bound = place->own;
     }
@@ -55,21 +53,17 @@ static kiln_status allocate_memory(kiln_gpu_session *session) {
     session->places = KILN_NEW(&session->arena, kiln_gpu_place, plan->buffers.count);
     session->owed_outputs = KILN_NEW(&session->arena, void *, plan->graph->outputs.count);
     size_t *offsets = KILN_NEW(&session->arena, size_t, plan->buffers.count);
-    bool *needs_host = KILN_NEW(&session->arena, bool, plan->buffers.count);
-    if (!session->places || !session->owed_outputs || !offsets || !needs_host)
+    if (!session->places || !session->owed_outputs || !offsets)
         return kiln_no_memory();
-    KILN_TRY(kiln_gpu_prepare_host_steps(session, needs_host));
 
-    session->result_bytes =
-        lay_out(plan, KILN_BUFFER_OUTPUT, NULL, kiln_gpu_room(sizeof(int)), offsets);
-    size_t port_bytes = lay_out(plan, KILN_BUFFER_INPUT, NULL, session->result_bytes, offsets);
-    size_t staging_bytes = lay_out(plan, KILN_BUFFER_ARENA, needs_host, port_bytes, offsets);
+    session->result_bytes = lay_out(plan, KILN_BUFFER_OUTPUT, kiln_gpu_room(sizeof(int)), offsets);
+    size_t port_bytes = lay_out(plan, KILN_BUFFER_INPUT, session->result_bytes, offsets);
     size_t bytes = kiln_gpu_room(plan->arena_bytes) + scratch_bytes(session->program);
     session->base.bytes = bytes + port_bytes;
     KILN_TRY(driver->allocate(device, bytes + KILN_GPU_SLACK, &session->activations));
     KILN_TRY(driver->allocate(device, port_bytes + KILN_GPU_SLACK, &session->ports));
     void *staging;
-    KILN_TRY(driver->allocate_pinned(device, staging_bytes, &staging));
+    KILN_TRY(driver->allocate_pinned(device, port_bytes, &staging));
     session->staging = staging;
     place_buffers(session, offsets);
     return NULL;

@@ -7,8 +7,7 @@
 /* A buffer's places. */
 typedef struct kiln_gpu_place {
     kiln_gpu_address own, bound; /* these differ while the caller's device memory stands in */
-    char *host;                  /* for ports, and the buffers that host steps touch */
-    bool is_fetched;             /* host steps need what the device wrote there */
+    char *host;                  /* for ports */
 } kiln_gpu_place;
 
 typedef struct kiln_gpu_session {
@@ -17,7 +16,7 @@ typedef struct kiln_gpu_session {
     const kiln_gpu_driver *driver;
     kiln_arena arena;
     kiln_gpu_queue *queue;
-    kiln_gpu_launch *launches;   /* by device step */
+    kiln_gpu_launch *launches;   /* by step */
     kiln_gpu_sequence *sequence; /* NULL if there is none */
     kiln_gpu_place *places;      /* by buffer id */
 
@@ -25,9 +24,7 @@ typedef struct kiln_gpu_session {
     /* The overflow flag, the outputs, then the inputs: one copy fetches all the results. */
     kiln_gpu_memory *ports;
     size_t result_bytes;
-    char *staging;        /* the same layout on the host, then the buffers of host steps */
-    void **host_operands; /* room for the pointers of one host step */
-    char *host_scratch;   /* and for its working memory and dense operands */
+    char *staging; /* the same layout on the host */
 
     bool is_rebound;     /* some port is the caller's device memory */
     bool owes_outputs;   /* a run on host memory has yet to deliver to `owed_outputs` */
@@ -40,17 +37,7 @@ static inline kiln_gpu_place *kiln_gpu_place_of(const kiln_gpu_session *session,
     return &session->places[kiln_plan_view(session->base.program->plan, tensor)->buffer->id];
 }
 
-static inline bool kiln_gpu_has_host_steps(const kiln_gpu_session *session) {
-    return session->base.program->plan->steps.count > session->program->lowered.tasks.count;
-}
-
 /* Points the kernels at the caller's device memory, or with NULL at the session's own. */
 kiln_status kiln_gpu_bind(kiln_gpu_session *session, const kiln_bindings *bindings);
-
-/* Marks the buffers that host steps touch in `needs_host`, and makes room for their operands. */
-kiln_status kiln_gpu_prepare_host_steps(kiln_gpu_session *session, bool *needs_host);
-/* Finishes the queue, and brings over what host steps read. */
-kiln_status kiln_gpu_fetch_host_inputs(kiln_gpu_session *session);
-kiln_status kiln_gpu_run_host_step(kiln_gpu_session *session, int step);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 typedef struct waves {
-    int *task_of_node; /* by node index; -1 for views and host nodes */
+    int *task_of_node; /* by node index; -1 for views */
     int *ready;        /* by tensor id: the first wave that may read it */
     int *sizes;        /* by wave */
     int *next_open;    /* by wave: none before this one, from here on, has room */

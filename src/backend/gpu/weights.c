@@ -105,28 +105,11 @@ static kiln_status ship_parcels(shipment *s, int first, int end, size_t bytes) {
     return NULL;
 }
 
-static kiln_status drop_constants(shipment *s) {
-    const kiln_plan *plan = s->program->base.plan;
-    bool *is_needed = KILN_NEW(&s->arena, bool, plan->graph->tensors.count);
-    if (!is_needed)
-        return kiln_no_memory();
-    for (int i = s->program->lowered.tasks.count; i < plan->steps.count; i++) {
-        const kiln_node *node = plan->steps.items[i]->nodes.items[0];
-        for (int slot = 0; slot < node->input_count; slot++) {
-            const kiln_tensor *input = node->inputs[slot];
-            const kiln_buffer *buffer = input ? kiln_plan_view(plan, input)->buffer : NULL;
-            if (buffer && buffer->kind == KILN_BUFFER_CONSTANT)
-                is_needed[buffer->constant->id] = true;
-        }
+static void drop_constants(const kiln_graph *graph) {
+    for (int i = 0; i < graph->tensors.count; i++) {
+        kiln_blob_release(graph->tensors.items[i]->values);
+        graph->tensors.items[i]->values = NULL;
     }
-    for (int i = 0; i < plan->graph->tensors.count; i++) {
-        kiln_tensor *tensor = plan->graph->tensors.items[i];
-        if (!is_needed[i]) {
-            kiln_blob_release(tensor->values);
-            tensor->values = NULL;
-        }
-    }
-    return NULL;
 }
 
 static kiln_status ship(shipment *s) {
@@ -139,7 +122,8 @@ static kiln_status ship(shipment *s) {
         KILN_TRY(ship_parcels(s, first, end, bytes));
         first = end;
     }
-    return drop_constants(s);
+    drop_constants(s->program->base.plan->graph);
+    return NULL;
 }
 
 kiln_status kiln_gpu_upload_weights(kiln_gpu_program *program, pthreadpool_t threads) {
