@@ -87,8 +87,8 @@ def wait_until_writing(process, folder):
 
 @pytest.fixture
 def classifier(tmp_path):
-    """MODEL WEIGHTS, beside the picture a.ppm."""
-    (tmp_path / "a.ppm").write_bytes(b"P6 1 1 255\n\0\0\0")
+    """MODEL WEIGHTS, beside the picture a.png."""
+    pytest.importorskip("PIL.Image").new("RGB", (1, 1)).save(tmp_path / "a.png")
     lines = [input_layer(shape=(1, 3, 1, 1)), conv("c", "x", 5)]
     return write_net(tmp_path, *lines, weights={"c": np.ones((5, 3, 1, 1))})
 
@@ -98,7 +98,7 @@ def test_a_signal_leaves_the_old_result_and_nothing_else(kiln, classifier, tmp_p
     folder = tmp_path / "results"
     folder.mkdir()
     (folder / "r.json").write_text("old")
-    command = [kiln.path, "classify", *classifier, *["a.ppm"] * 20000, "--device", "cpu"]
+    command = [kiln.path, "classify", *classifier, *["a.png"] * 20000, "--device", "cpu"]
     # Nobody reads the pipe, so the command cannot finish.
     with subprocess.Popen(
         [*command, "--json", folder / "r.json"],
@@ -133,10 +133,10 @@ def test_a_closed_pipe_costs_no_file_and_no_message(kiln, tmp_path, command):
 
 
 def test_messages_for_a_closed_stream_stay_out_of_the_result(kiln, classifier, tmp_path):
-    (tmp_path / "bad.ppm").write_bytes(b"P6 1")
-    command = ["classify", *classifier, "bad.ppm", "a.ppm", "--device", "cpu", "--json", "r.json"]
+    (tmp_path / "bad.png").write_bytes(b"no picture")
+    command = ["classify", *classifier, "bad.png", "a.png", "--device", "cpu", "--json", "r.json"]
     kiln(*command, status=1, cwd=tmp_path, preexec_fn=lambda: os.close(2))
-    assert json.loads((tmp_path / "r.json").read_text())["images"][-1]["file"] == "a.ppm"
+    assert json.loads((tmp_path / "r.json").read_text())["images"][-1]["file"] == "a.png"
 
 
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])

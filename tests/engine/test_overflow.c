@@ -185,7 +185,7 @@ static void a_profile_times_the_fallback(void **state) {
 
 /* A recovery that failed is tried again by the next run. */
 static kiln_status recover(void *device) {
-    kiln_engine *engine;
+    kiln_engine *engine = NULL;
     kiln_context *context;
     KILN_TRY(build(device, &engine));
     kiln_status status = kiln_context_create(engine, &context);
