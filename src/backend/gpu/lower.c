@@ -118,8 +118,15 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
     bool *claimed = KILN_NEW(&graph->arena, bool, graph->nodes.count);
     if (!claimed)
         return kiln_no_memory();
-    const kiln_gpu_lowering lowering = {device,  out_lowered->plan,     &graph->arena,
-                                        claimed, wishes.max_candidates, wishes.without_winograd};
+    const kiln_gpu_lowering lowering = {
+        .device = device,
+        .plan = out_lowered->plan,
+        .arena = &graph->arena,
+        .claimed = claimed,
+        .max_candidates = wishes.max_candidates,
+        .without_winograd = wishes.without_winograd,
+        .min_tuned_us = wishes.min_tuned_us,
+    };
     KILN_TRY(add_steps(out_lowered, &lowering, claimed));
     return kiln_plan_assign_memory(out_lowered->plan);
 }

@@ -14,13 +14,17 @@ static int number_from_environment(const char *name) {
 }
 
 /* A processor behind OpenCL compiles slowly and gains little, so it is tuned only on request. */
-static kiln_gpu_tuning decide_tuning(const kiln_device *device,
+static kiln_gpu_tuning decide_tuning(const kiln_gpu_device *device,
                                      const kiln_compile_options *options) {
     int count = number_from_environment("KILN_GPU_CANDIDATES");
     int forced = number_from_environment("KILN_GPU_CANDIDATE");
+    bool is_by_hand = count > 0 || forced >= 0;
+    int usual =
+        device->candidates && !is_by_hand ? device->candidates : KILN_GPU_DEFAULT_CANDIDATES;
     return (kiln_gpu_tuning){
-        .max_candidates = count > 0 ? count : KILN_GPU_DEFAULT_CANDIDATES,
-        .measures = !options->skip_tuning && forced < 0 && (device->is_gpu || count > 0),
+        .max_candidates = count > 0 ? count : usual,
+        .min_tuned_us = is_by_hand ? 0 : device->launch_us,
+        .measures = !options->skip_tuning && forced < 0 && (device->base.is_gpu || count > 0),
         .first = kiln_max(forced, 0),
         .log_path = getenv("KILN_GPU_TUNE_LOG"),
     };
@@ -69,10 +73,10 @@ static kiln_status prepare_steps(kiln_gpu_program *program, const kiln_gpu_tunin
 static kiln_status build(kiln_gpu_program *program, kiln_graph *graph,
                          const kiln_compile_options *options) {
     const kiln_gpu_device *device = program->device;
-    const kiln_gpu_tuning tuning = decide_tuning(&device->base, options);
-    const kiln_gpu_wishes wishes = {program->base.precision == KILN_PRECISION_FP16 ? KILN_FLOAT16
-                                                                                   : KILN_FLOAT32,
-                                    tuning.max_candidates, options->without_winograd};
+    const kiln_gpu_tuning tuning = decide_tuning(device, options);
+    const kiln_gpu_wishes wishes = {
+        program->base.precision == KILN_PRECISION_FP16 ? KILN_FLOAT16 : KILN_FLOAT32,
+        tuning.max_candidates, options->without_winograd, tuning.min_tuned_us};
     kiln_status status = kiln_gpu_lower_graph(device, graph, wishes, &program->lowered);
     program->base.plan = program->lowered.plan;
     KILN_TRY(status);

@@ -13,6 +13,7 @@
 #define PATCHES_W CEIL_DIV(Y_D3, 2)
 #define STAGES CEIL_DIV(IN_PER_GROUP, STAGE)
 #define STEPS (STAGE / SLICES)
+#define STAGE_WEIGHTS (STAGE * POINTS * PANEL)
 
 /* Local memory, in float4: BUFFERS stages as [channel][point][row], padded against bank conflicts.
  * The teams' sums later pass through the same. */
@@ -74,6 +75,31 @@ FUNCTION void fetch_weights(float *weights, GLOBAL const float *first, int step_
         read_f32(weights + 4 * j,
                  first + step_in_stage * (SLICES * POINTS * PANEL) + 4 * j * TEAM_COLUMNS, 4, true);
     }
+}
+
+/* Waits for the group's patches, and adds their products. Compilers put loads off to save
+ * registers, but not past a barrier. A small layer has no other groups to cover the delay, so there
+ * the next stage's weights are all asked for first. */
+FUNCTION void multiply_stage(float sums[THREAD_ROWS][THREAD_COLUMNS], LOCAL const float4 *rows,
+                             float weights[AHEAD][THREAD_COLUMNS], GLOBAL const float *current,
+                             GLOBAL const float *next) {
+#if SLICES > 1 && AHEAD == STEPS
+    float held[STEPS][THREAD_COLUMNS];
+    EACH (k, STEPS) {
+        EACH (j, THREAD_COLUMNS)
+            held[k][j] = weights[k][j];
+        fetch_weights(weights[k], next, k);
+    }
+    BARRIER();
+    EACH (k, STEPS)
+        add_products(sums, rows + k * SLICES * CHANNEL_PITCH, held[k]);
+#else
+    BARRIER();
+    EACH (k, STEPS) {
+        add_products(sums, rows + k * SLICES * CHANNEL_PITCH, weights[k % AHEAD]);
+        fetch_weights(weights[k % AHEAD], k + AHEAD < STEPS ? current : next, (k + AHEAD) % STEPS);
+    }
+#endif
 }
 
 /* Along one axis, output 0 is points 0 + 1 + 2, and output 1 is points 1 - 2 - 3. */
@@ -140,14 +166,8 @@ KERNEL run(PARAMETERS) {
         const uint next = LESSER(stage + 1, STAGES - 1);
         publish_patches(buffer, patches);
         fetch_patches(IN_CONTEXT, patches, first_row, group, next);
-        BARRIER();
-        EACH (k, STEPS) {
-            add_products(sums, buffer + own_rows + k * SLICES * CHANNEL_PITCH, weights[k % AHEAD]);
-            fetch_weights(weights[k % AHEAD],
-                          own_weights +
-                              (k + AHEAD < STEPS ? stage : next) * (STAGE * POINTS * PANEL),
-                          (k + AHEAD) % STEPS);
-        }
+        multiply_stage(sums, buffer + own_rows, weights, own_weights + stage * STAGE_WEIGHTS,
+                       own_weights + next * STAGE_WEIGHTS);
 #if BUFFERS == 1
         BARRIER();
 #endif

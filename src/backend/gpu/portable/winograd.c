@@ -3,22 +3,18 @@
 #include "backend/gpu/portable/panels.h"
 
 static const kiln_gemm_tiling tilings[] = {
+    /* For layers that fill the device. */
     {32, 64, 16, 8, 1, 8},
-    {32, 32, 8, 8, 1, 8},
-    {32, 32, 16, 4, 1, 8},
-    {32, 32, 8, 8, 1, 16},
-    {32, 32, 16, 8, 1, 8},
     {16, 64, 16, 4, 1, 16},
     {16, 32, 16, 4, 1, 8},
-    {32, 16, 8, 4, 1, 8},
     {16, 32, 8, 4, 1, 16},
+    /* For smaller ones. */
     {16, 32, 16, 4, 2, 16},
-    {16, 16, 4, 4, 1, 16},
     {16, 16, 8, 4, 2, 16},
-    {8, 32, 8, 4, 2, 32},
+    {8, 32, 8, 4, 2, 16},
     {8, 16, 8, 4, 4, 32},
-    {16, 8, 8, 4, 4, 16},
-    /* For devices with small groups. */
+    /* For devices with few registers, or small groups. */
+    {16, 16, 4, 4, 1, 16},
     {8, 16, 8, 4, 1, 8},
 };
 
@@ -32,10 +28,10 @@ static void guess_costs(const kiln_gemm *gemm, const kiln_gemm_tiling *t,
     int sums = t->thread_rows * t->thread_columns;
     double stages = (double)kiln_ceil_div(gemm->depth, t->stage);
     double patches = (double)kiln_ceil_div(t->rows * t->stage, launch->threads);
-    double multiplying = (sums + 0.3 * t->thread_rows + t->thread_columns) * t->stage / t->slices;
-    launch->instructions = stages * (150 * patches + multiplying) + 10.0 * sums;
-    launch->round_trips = stages / 3;
-    launch->registers = (int)kiln_min(100 + 7 * sums / 5, 255);
+    double multiplying = (sums + 1.0) * t->stage / t->slices;
+    launch->instructions = stages * (280 * patches + multiplying) + 20.0 * sums;
+    launch->round_trips = 0.7 * stages;
+    launch->registers = 100 + sums + (t->slices > 1 ? 20 : 0);
 }
 
 const kiln_gemm_method kiln_gemm_winograd = {tilings, KILN_COUNT_OF(tilings), KILN_WINOGRAD_POINTS,
