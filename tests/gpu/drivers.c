@@ -16,6 +16,7 @@ static struct {
     long countdown;    /* to the call that fails */
     int live, updates; /* objects that are not yet destroyed; calls of update_sequence */
     int granted_threads;
+    int stray_index; /* unless 0, the last kernel writes this element of its output */
     double kernel_ms;
     const char *fast_name; /* kernels with this in their name take half as long */
 } fake;
@@ -128,7 +129,10 @@ static kiln_status update_sequence(kiln_gpu_sequence *sequence, int index) {
 }
 
 static kiln_status run_sequence(kiln_gpu_sequence *sequence) {
-    (void)sequence;
+    const kiln_gpu_launch *last = &sequence->launches[sequence->count - 1];
+    const kiln_gpu_address output = last->addresses[1];
+    if (fake.stray_index)
+        ((float *)((char *)output.memory + output.offset))[fake.stray_index] = 0;
     return may_fail();
 }
 
@@ -272,6 +276,19 @@ static void every_failed_allocation_is_an_error_and_leaks_nothing(void **state) 
     unsetenv("KILN_GPU_CANDIDATES");
 }
 
+static void a_write_next_to_an_output_is_an_error(void **state) {
+    (void)state;
+    kiln_gpu_device device = fresh_device();
+    fake.stray_index = 16 * 8 * 8 - 1;
+    KILN_EXPECT_OK(live_a_life(&device, network(16, 1)));
+    fake.stray_index++;
+    KILN_EXPECT_FAILURE(live_a_life(&device, network(16, 1)), KILN_DEVICE_ERROR,
+                        "after output 'y'");
+    fake.stray_index = -1;
+    KILN_EXPECT_FAILURE(live_a_life(&device, network(16, 1)), KILN_DEVICE_ERROR,
+                        "before output 'y'");
+}
+
 static void the_fastest_candidate_wins(void **state) {
     (void)state;
     static const char *const names[] = {"pool 1x1", "pool 4x2"};
@@ -335,6 +352,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_failed_call_is_an_error_and_leaks_nothing),
         cmocka_unit_test(every_failed_allocation_is_an_error_and_leaks_nothing),
+        cmocka_unit_test(a_write_next_to_an_output_is_an_error),
         cmocka_unit_test(the_fastest_candidate_wins),
         cmocka_unit_test(a_small_device_gets_small_groups_and_allocations),
         cmocka_unit_test(device_memory_is_used_in_place_or_copied),

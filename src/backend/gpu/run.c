@@ -103,7 +103,7 @@ static kiln_status deliver_outputs(kiln_gpu_session *session) {
     KILN_TRY(note_flag(session, &overflowed));
     for (int i = 0; overflowed && i < graph_of(session)->outputs.count; i++)
         poison(&graph_of(session)->outputs.items[i], session->owed_outputs[i]);
-    return NULL;
+    return kiln_gpu_check_guards(session);
 }
 
 /* Settles any earlier run, and takes on the next one's stream and memory. NULL means its own. */

@@ -3,8 +3,13 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define DEVICE_POINTER_ALIGNMENT 16
+
+/* On either side of each output, for finding a kernel that writes where it should not. */
+#define GUARD_BYTES ((size_t)64)
+#define GUARD_VALUE 0xa5
 
 static size_t scratch_bytes(const kiln_gpu_program *program) {
     size_t bytes = 0;
@@ -23,7 +28,7 @@ static size_t lay_out(const kiln_plan *plan, int kind, size_t start, size_t *off
     for (int i = 0; i < plan->buffers.count; i++) {
         if ((int)plan->buffers.items[i]->kind == kind) {
             offsets[i] = start;
-            start += kiln_gpu_room(plan->buffers.items[i]->bytes);
+            start += kiln_gpu_room(plan->buffers.items[i]->bytes + 2 * GUARD_BYTES);
         }
     }
     return start;
@@ -116,11 +121,42 @@ static kiln_status record_launches(kiln_gpu_session *session) {
                  : NULL;
 }
 
+/* Where one of an output's two guards lies among the ports. Guard 2 * i comes before output i. */
+static size_t guard_offset(const kiln_gpu_session *session, int guard) {
+    const kiln_plan *plan = session->base.program->plan;
+    const kiln_buffer *buffer =
+        kiln_plan_view(plan, plan->graph->outputs.items[guard / 2].tensor)->buffer;
+    size_t start = session->places[buffer->id].own.offset;
+    return guard % 2 ? start + buffer->bytes : start - GUARD_BYTES;
+}
+
+static kiln_status post_guards(const kiln_gpu_session *session) {
+    for (int i = 0; i < 2 * session->base.program->plan->graph->outputs.count; i++) {
+        const kiln_gpu_address guard = {session->ports, guard_offset(session, i)};
+        const void *bytes = memset(session->staging + guard.offset, GUARD_VALUE, GUARD_BYTES);
+        KILN_TRY(session->driver->upload(session->queue, guard, bytes, GUARD_BYTES));
+    }
+    return NULL;
+}
+
+kiln_status kiln_gpu_check_guards(const kiln_gpu_session *session) {
+    const kiln_graph *graph = session->base.program->plan->graph;
+    unsigned char intact[GUARD_BYTES];
+    memset(intact, GUARD_VALUE, sizeof intact);
+    for (int i = 0; i < 2 * graph->outputs.count; i++) {
+        if (memcmp(session->staging + guard_offset(session, i), intact, sizeof intact) != 0)
+            return kiln_fail(KILN_DEVICE_ERROR, "a kernel overwrote the guard bytes %s output '%s'",
+                             i % 2 ? "after" : "before", graph->outputs.items[i / 2].name);
+    }
+    return NULL;
+}
+
 static kiln_status set_up(kiln_gpu_session *session) {
     const kiln_gpu_driver *driver = session->driver;
     KILN_TRY(driver->create_queue(session->program->device, &session->queue));
     KILN_TRY(allocate_memory(session));
     KILN_TRY(record_launches(session));
+    KILN_TRY(post_guards(session));
     session->first_overflow = INT_MAX;
     KILN_TRY(driver->upload(session->queue, (kiln_gpu_address){session->ports},
                             &session->first_overflow, sizeof(int)));

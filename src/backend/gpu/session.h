@@ -37,6 +37,9 @@ static inline kiln_gpu_place *kiln_gpu_place_of(const kiln_gpu_session *session,
     return &session->places[kiln_plan_view(session->base.program->plan, tensor)->buffer->id];
 }
 
+/* Once a run's results are all in `staging`: fails if it wrote next to an output. */
+kiln_status kiln_gpu_check_guards(const kiln_gpu_session *session);
+
 /* Points the kernels at the caller's device memory, or with NULL at the session's own. */
 kiln_status kiln_gpu_bind(kiln_gpu_session *session, const kiln_bindings *bindings);
 
