@@ -1,5 +1,6 @@
 #include "box_files.h"
 
+#include "import/lines.h"
 #include "import/paths.h"
 #include "vision/dataset.h"
 #include "vision/draw.h"
@@ -12,11 +13,8 @@
 
 /* Some file systems ignore letter case. */
 static char *folded(kiln_arena *arena, const char *name) {
-    char *key = kiln_arena_printf(arena, "%s", name);
-    for (char *c = key; c && *c; c++)
-        if (*c >= 'A' && *c <= 'Z')
-            *c += 'a' - 'A';
-    return key;
+    char *key = kiln_arena_strdup(arena, name);
+    return key ? kiln_lower_case(key) : NULL;
 }
 
 /* The second `dog` is `dog-2`. `taken` maps each stem to the last number that was put after it. */

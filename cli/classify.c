@@ -62,10 +62,9 @@ const kiln_command kiln_classify_command = {
     .name = "classify",
     .usage = "MODEL [WEIGHTS] IMAGE...",
     .summary = "Give the best classes of pictures",
-    .details =
-        "An IMAGE is a JPEG, PNG or BMP file, a video, a folder, or a .txt list of those. A Caffe "
-        "deploy file or an "
-        "ONNX model does not record its mean and scale, so give those that it was trained with.",
+    .details = "An IMAGE is a JPEG, PNG or BMP file, a video, a folder, or a .txt list of those. A "
+               "Caffe deploy file or an ONNX model does not record its mean and scale, so give "
+               "those that it was trained with.",
     .min_operands = 2,
     .max_operands = KILN_ANY_NUMBER,
     .shared = KILN_TAKES_BUILD | KILN_TAKES_OUTPUT | KILN_TAKES_JSON,

@@ -86,13 +86,13 @@ static kiln_status run(kiln_call *call) {
 
 static const kiln_option options[] = {
     KILN_CROP_OPTION(offsetof(settings, vision.crop)),
-    {"draw", "DIR", kiln_option_string, offsetof(settings, paths.drawn_folder),
+    {"draw", "DIR", kiln_option_result_folder, offsetof(settings, paths.drawn_folder),
      "write copies of the pictures and videos, with the boxes drawn on"},
     {"coco", "FILE", kiln_option_result_file, offsetof(settings, paths.coco),
      "write the boxes as COCO results"},
-    {"yolo", "DIR", kiln_option_string, offsetof(settings, paths.yolo_folder),
+    {"yolo", "DIR", kiln_option_result_folder, offsetof(settings, paths.yolo_folder),
      "write a YOLO label file for each picture"},
-    {"kitti", "DIR", kiln_option_string, offsetof(settings, paths.kitti_folder),
+    {"kitti", "DIR", kiln_option_result_folder, offsetof(settings, paths.kitti_folder),
      "write a KITTI label file for each picture"},
     {0},
 };
@@ -102,9 +102,8 @@ const kiln_command kiln_detect_command = {
     .usage = "MODEL [WEIGHTS] IMAGE...",
     .summary = "Find objects in pictures and videos",
     .details = "An IMAGE is a JPEG, PNG or BMP file, a video, a folder, or a .txt list of those. "
-               "MODEL may be a "
-               "DeepStream nvinfer configuration. Preprocessing and NMS are the model's own unless "
-               "an option says otherwise.",
+               "MODEL may be a DeepStream nvinfer configuration. Preprocessing and NMS are the "
+               "model's own unless an option says otherwise.",
     .min_operands = 2,
     .max_operands = KILN_ANY_NUMBER,
     .shared = KILN_TAKES_BUILD | KILN_TAKES_JSON,

@@ -32,13 +32,18 @@ static kiln_status deliver(void *user, const kiln_item *item) {
     return NULL;
 }
 
+static void append_picture_count(const evaluation *state, kiln_text *text) {
+    int64_t count = state->job.finished;
+    kiln_text_printf(text, "%lld %s: ", (long long)count, kiln_pictures_word(count));
+}
+
 static void report_classifier(const evaluation *state, kiln_json *json, kiln_text *text) {
     double count = (double)state->job.finished, top1 = (double)state->top1 / count,
            top5 = (double)state->top5 / count;
     kiln_json_number(json, json->root, "top1", top1);
     kiln_json_number(json, json->root, "top5", top5);
-    kiln_text_printf(text, "%.0f pictures: top-1 %.2f%%, top-5 %.2f%%\n", count, 100 * top1,
-                     100 * top5);
+    append_picture_count(state, text);
+    kiln_text_printf(text, "top-1 %.2f%%, top-5 %.2f%%\n", 100 * top1, 100 * top5);
 }
 
 /* As in COCO, only classes that have true boxes count. */
@@ -69,12 +74,12 @@ static void report_detector(evaluation *state, kiln_json *json, kiln_text *text)
     kiln_table_finish(&table, text);
     kiln_json_number(json, json->root, "map", sum / count);
     kiln_json_number(json, json->root, "map50", sum_at_half / count);
+    kiln_text_printf(text, "\n");
+    append_picture_count(state, text);
     if (count > 0)
-        kiln_text_printf(text, "\n%lld pictures: mAP %.4f, mAP50 %.4f\n",
-                         (long long)state->job.finished, sum / count, sum_at_half / count);
+        kiln_text_printf(text, "mAP %.4f, mAP50 %.4f\n", sum / count, sum_at_half / count);
     else
-        kiln_text_printf(text, "\n%lld pictures hold no true boxes, so there is no mAP\n",
-                         (long long)state->job.finished);
+        kiln_text_printf(text, "no true boxes, so there is no mAP\n");
 }
 
 static kiln_status report(evaluation *state) {
@@ -99,13 +104,13 @@ static kiln_status read_dataset(evaluation *state, const settings *chosen, int i
         return kiln_fail(KILN_BAD_INPUT, "%s: holds none of the pictures that the truth is for",
                          chosen->images);
     if (dataset->absent) {
-        kiln_say("skipped %d missing picture%s that the truth names, such as %s", dataset->absent,
-                 dataset->absent == 1 ? "" : "s", dataset->first_absent);
+        kiln_say("skipped %d missing %s that the truth names, such as %s", dataset->absent,
+                 kiln_pictures_word(dataset->absent), dataset->first_absent);
         state->job.skipped = dataset->absent;
         state->job.call->check_failed = true;
     }
     if (in_folder > dataset->inputs.count)
-        kiln_say("%s: the truth leaves out %d of its pictures, which do not count", chosen->images,
+        kiln_say("%s: the truth leaves out %d of its pictures; only the rest count", chosen->images,
                  in_folder - dataset->inputs.count);
     state->job.inputs = dataset->inputs;
     state->tally.class_count = dataset->pipeline->info.class_count;
@@ -156,8 +161,8 @@ const kiln_command kiln_eval_command = {
     .usage = "MODEL [WEIGHTS] --images DIR [--truth PATH]",
     .summary = "Measure top-1 and top-5 accuracy, or COCO mAP",
     .details = "Without --truth, a classifier's pictures are in a folder for each class, or have a "
-               "val.txt beside them; a "
-               "detector's have YOLO label files beside them, or in the matching `labels` folder.",
+               "val.txt beside them; a detector's have YOLO label files beside them, or in the "
+               "matching `labels` folder.",
     .min_operands = 1,
     .max_operands = 2,
     .shared = KILN_TAKES_BUILD | KILN_TAKES_OUTPUT | KILN_TAKES_JSON,

@@ -185,9 +185,10 @@ kiln_status kiln_picture_job_stream(kiln_picture_job *job, kiln_stream stream) {
     KILN_TRY(kiln_stream_run(&stream));
     job->elapsed_ms = kiln_now_ms() - start;
     if (job->finished + job->skipped > 1)
-        kiln_say("%lld pictures in %.2f s on %s, %.1f a second; %lld skipped",
-                 (long long)job->finished, job->elapsed_ms / 1e3, job->pipeline->device->id,
-                 (double)job->finished * 1e3 / job->elapsed_ms, (long long)job->skipped);
+        kiln_say("%lld %s in %.2f s on %s, %.1f a second; %lld skipped", (long long)job->finished,
+                 kiln_pictures_word(job->finished), job->elapsed_ms / 1e3,
+                 job->pipeline->device->id, (double)job->finished * 1e3 / job->elapsed_ms,
+                 (long long)job->skipped);
     return NULL;
 }
 

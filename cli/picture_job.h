@@ -15,8 +15,7 @@ typedef struct kiln_json_list {
     bool has_items;
 } kiln_json_list;
 
-/* `path` may be NULL or "-". `opening` ends with the array's bracket, and `closing` starts with it.
- */
+/* `path` may be NULL or "-". `opening` ends with the array's bracket; `closing` starts with it. */
 kiln_status kiln_json_list_open(kiln_json_list *list, const char *path, const char *opening);
 /* Takes the item. */
 kiln_status kiln_json_list_add(kiln_json_list *list, kiln_json *item);
@@ -66,6 +65,11 @@ bool kiln_picture_job_accept(kiln_picture_job *job, const kiln_item *item);
 /* The start of an item's JSON object, and of its lines for people. */
 cJSON *kiln_item_json(const kiln_picture_job *job, const kiln_item *item, kiln_json *json);
 void kiln_item_heading(const kiln_picture_job *job, const kiln_item *item, kiln_text *text);
+
+/* "picture" or "pictures". */
+static inline const char *kiln_pictures_word(int64_t count) {
+    return count == 1 ? "picture" : "pictures";
+}
 
 /* A float in JSON, without the noise of its last digits as a double. */
 void kiln_json_float(kiln_json *json, cJSON *parent, const char *key, float value);

@@ -100,9 +100,8 @@ static kiln_status list_pictures(kiln_picture_job *job) {
         else
             KILN_TRY(KILN_APPEND(&call->arena, job->inputs, (kiln_input){all.items[i].path}));
     if (short_names)
-        kiln_say(
-            "%s: passed over %d pictures whose names are shorter than ImageNet's %d characters",
-            folder, short_names, SHORTEST_NAME);
+        kiln_say("%s: passed over %d %s with a name shorter than ImageNet's %d characters", folder,
+                 short_names, kiln_pictures_word(short_names), SHORTEST_NAME);
     return job->inputs.count
                ? NULL
                : kiln_fail(KILN_BAD_INPUT, "%s: there are no pictures to read", folder);

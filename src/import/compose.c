@@ -2,12 +2,32 @@
 
 #include <math.h>
 
-float *kiln_add_floats(kiln_builder *b, kiln_shape shape, kiln_tensor **out_tensor) {
-    if (!b->status &&
-        kiln_builder_check(b, kiln_graph_add_constant(b->graph, KILN_FLOAT32, &shape, out_tensor)))
+/* Beyond as many as the model stores. */
+enum {
+    MAX_GENERATED_VALUES = 1 << 24
+};
+
+static kiln_status generate(kiln_builder *b, kiln_dtype dtype, const kiln_shape *shape,
+                            kiln_tensor **out_tensor) {
+    KILN_TRY(kiln_shape_check(shape));
+    b->generated_values += kiln_shape_elements(shape);
+    if (b->generated_values > MAX_GENERATED_VALUES + b->constant_bytes / (int64_t)sizeof(float))
+        return kiln_fail(KILN_UNSUPPORTED,
+                         "the model's generated tables are past the limit of %d values",
+                         MAX_GENERATED_VALUES);
+    return kiln_graph_add_constant(b->graph, dtype, shape, out_tensor);
+}
+
+void *kiln_generate_constant(kiln_builder *b, kiln_dtype dtype, kiln_shape shape,
+                             kiln_tensor **out_tensor) {
+    if (!b->status && kiln_builder_check(b, generate(b, dtype, &shape, out_tensor)))
         return (*out_tensor)->values->data;
-    *out_tensor = kiln_add_weights(b, KILN_FLOAT32, shape, NULL); /* the placeholder */
+    *out_tensor = kiln_add_weights(b, dtype, shape, NULL); /* the placeholder */
     return NULL;
+}
+
+float *kiln_add_floats(kiln_builder *b, kiln_shape shape, kiln_tensor **out_tensor) {
+    return kiln_generate_constant(b, KILN_FLOAT32, shape, out_tensor);
 }
 
 kiln_tensor *kiln_emit_function(kiln_builder *b, kiln_tensor *x, kiln_activation_kind kind) {

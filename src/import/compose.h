@@ -10,7 +10,10 @@ enum {
     KILN_SPATIAL_AXES = 1 << 2 | 1 << 3,
 };
 
-/* A zeroed float32 constant. Returns its values for the caller to fill, or NULL after a failure. */
+/* A zeroed constant. Returns its values for the caller to fill, or NULL after a failure. A few
+ * bytes of a model can ask for a huge table, so all of a graph's tables share one limit. */
+void *kiln_generate_constant(kiln_builder *b, kiln_dtype dtype, kiln_shape shape,
+                             kiln_tensor **out_tensor);
 float *kiln_add_floats(kiln_builder *b, kiln_shape shape, kiln_tensor **out_tensor);
 
 /* An activation that has no parameters. */

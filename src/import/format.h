@@ -3,11 +3,8 @@
 #define KILN_IMPORT_FORMAT_H
 
 #include "graph/builder.h"
+#include "import/limits.h"
 #include "import/source.h"
-
-/* Limits on text models, well above the largest published ones. */
-#define KILN_MAX_TEXT_BYTES (16 << 20)
-#define KILN_MAX_LAYERS 100000
 
 typedef struct kiln_import_job {
     const kiln_source *source;

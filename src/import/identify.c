@@ -1,7 +1,7 @@
 #include "import/identify.h"
 
 #include "base/text.h"
-#include "import/format.h"
+#include "import/limits.h"
 #include "import/paths.h"
 
 #include <string.h>
@@ -46,6 +46,8 @@ static const struct {
      "is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"},
     {"<", true, "is a saved web page (HTML or XML), not the file itself; download the raw file"},
     {"{\"payload\"", true, "is a saved web page, not the file itself; download the raw file"},
+    {"property:", true,
+     "is an nvinfer configuration in YAML, which is not read; give its .txt form"},
     {"\x89HDF", false, "is an HDF5 file, which is not supported; save it as a .caffemodel"},
     {"PK\x03\x04", false, "is a ZIP archive or a PyTorch checkpoint; unpack it, or export to ONNX"},
     {"\x1f\x8b", false, "is compressed with gzip; unpack it first"},

@@ -129,14 +129,11 @@ kiln_status kiln_source_import(const kiln_source *source, const kiln_import_opti
     kiln_arena_free(&scratch);
     if (!status && kiln_builder_check(&builder, NULL))
         kiln_builder_check(&builder, finish_graph(source, options, builder.graph));
-    kiln_status late = kiln_annotate(kiln_builder_take_status(&builder), "%s", model.name);
-    if (!status && !late) {
+    status = kiln_first_failure(
+        status, kiln_annotate(kiln_builder_take_status(&builder), "%s", model.name));
+    if (status)
+        kiln_graph_destroy(builder.graph);
+    else
         *out_graph = builder.graph;
-        return NULL;
-    }
-    kiln_graph_destroy(builder.graph);
-    if (!status)
-        return late;
-    kiln_status_free(late);
     return status;
 }

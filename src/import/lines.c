@@ -28,11 +28,31 @@ kiln_status kiln_lines_open(kiln_arena *arena, const char *path, kiln_lines *out
     return kiln_annotate(status, "%s", path);
 }
 
+static bool is_blank(char c) {
+    return c == ' ' || c == '\t';
+}
+
 char *kiln_trim(char *text) {
     text += strspn(text, " \t");
     size_t length = strlen(text);
-    while (length && (text[length - 1] == ' ' || text[length - 1] == '\t'))
+    while (length && is_blank(text[length - 1]))
         text[--length] = '\0';
+    return text;
+}
+
+char *kiln_cut_comment(char *line) {
+    for (char *mark = strchr(line, '#'); mark; mark = strchr(mark + 1, '#'))
+        if ((mark == line || is_blank(mark[-1])) && is_blank(mark[1])) {
+            *mark = '\0';
+            break;
+        }
+    return kiln_trim(line);
+}
+
+char *kiln_lower_case(char *text) {
+    for (char *c = text; *c; c++)
+        if (*c >= 'A' && *c <= 'Z')
+            *c += 'a' - 'A';
     return text;
 }
 

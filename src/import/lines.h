@@ -21,4 +21,11 @@ char *kiln_lines_next(kiln_lines *lines);
 /* Cuts spaces and tabs off both ends, in place. */
 char *kiln_trim(char *text);
 
+/* For a line of names, which may hold a `#` of their own, as "photo #2.jpg" does. So a comment
+ * starts at a `#` that is a word by itself and has text after it. Cuts that off, in place. */
+char *kiln_cut_comment(char *line);
+
+/* ASCII's letters only, in place. */
+char *kiln_lower_case(char *text);
+
 #endif

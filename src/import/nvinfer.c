@@ -2,8 +2,9 @@
  * that for a comment, and cut long paths short. */
 #include "import/nvinfer.h"
 
+#include "base/shape.h"
 #include "base/text.h"
-#include "import/format.h"
+#include "import/limits.h"
 #include "import/lines.h"
 
 #include <math.h>
@@ -15,6 +16,7 @@ typedef struct key {
     const char *name;
     enum {
         IGNORED,
+        OFF, /* a switch that must be 0 */
         TEXT,
         WHOLE,
         NUMBER,
@@ -28,10 +30,12 @@ typedef struct key {
 #define RULE(field) offsetof(kiln_class_rule, field)
 
 enum {
-    MAX_COUNT = 1 << 20
+    MAX_COUNT = 1 << 20,
+    MAX_LINES = 100000,
 };
 
-/* Both tables end with a NULL name. The ignored keys wire a pipeline, or tune TensorRT. */
+/* Both tables end with a NULL name. The ignored keys wire a pipeline, tune TensorRT, or belong to
+ * kinds of model that are not read. */
 static const key property_keys[] = {
     {"custom-network-config", TEXT, PROPERTY(darknet_path)},
     {"proto-file", TEXT, PROPERTY(caffe_path)},
@@ -55,11 +59,20 @@ static const key property_keys[] = {
     {"maintain-aspect-ratio", WHOLE, PROPERTY(keeps_aspect_ratio), 1},
     {"symmetric-padding", WHOLE, PROPERTY(pads_symmetrically), 1},
     {"enable-dbscan", WHOLE, PROPERTY(uses_dbscan), 1},
+    {"input-tensor-from-meta", OFF},
+    {"output-instance-mask", OFF},
+    {"overwrite-input-tensor", OFF},
+    {"overwrite-output-tensor", OFF},
+    {"auto-inc-mem"},
     {"classifier-async-mode"},
     {"classifier-type"},
     {"config-file-path"},
+    {"crop-objects-to-roi-boundary"},
     {"custom-lib-path"},
     {"disable-output-host-copy"},
+    {"dump-input-tensor"},
+    {"dump-output-tensor"},
+    {"dynamic-properties"},
     {"enable"},
     {"enable-dla"},
     {"engine-create-func-name"},
@@ -72,22 +85,40 @@ static const key property_keys[] = {
     {"input-object-min-width"},
     {"int8-calib-file"},
     {"interval"},
+    {"ip-tensor-file"},
     {"is-classifier"},
+    {"layer-device-precision"},
+    {"max-gpu-mem-per"},
     {"model-engine-file"},
     {"network-type"},
+    {"op-tensor-files"},
     {"operate-on-class-ids"},
     {"operate-on-gie-id"},
+    {"output-io-formats"},
     {"output-tensor-meta"},
     {"process-mode"},
+    {"raw-output-file-write"},
     {"scaling-compute-hw"},
     {"scaling-filter"},
     {"secondary-reinfer-interval"},
+    {"segmentation-output-order"},
+    {"segmentation-threshold"},
+    {"stabilize-buffer-count"},
+    {"strongly-typed"},
+    {"tensor-meta-pool-size"},
+    {"tlt-encoded-model"},
+    {"tlt-model-key"},
+    {"uff-file"},
+    {"uff-input-blob-name"},
+    {"uff-input-dims"},
+    {"uff-input-order"},
     {"use-dla-core"},
+    {"warmup-engine"},
     {"workspace-size"},
     {0},
 };
 
-/* Here the ignored keys are colours, or belong to the cluster modes that are refused. */
+/* Here the ignored keys are colours, or belong to the cluster modes that NMS stands in for. */
 static const key class_keys[] = {
     {"pre-cluster-threshold", NUMBER, RULE(threshold)},
     {"threshold", NUMBER, RULE(threshold)},
@@ -145,6 +176,8 @@ static kiln_status store(kiln_arena *arena, const key *row, char *value, void *f
     double number;
     if (row->type == TEXT)
         *(const char **)field = *value ? value : NULL;
+    if (row->type == OFF && strcmp(value, "0") != 0 && strcasecmp(value, "false") != 0)
+        return kiln_fail(KILN_UNSUPPORTED, "only 0 is supported");
     if (row->type == NUMBERS)
         return parse_numbers(arena, value, field);
     if (row->type == NUMBER && !parse_number(value, field))
@@ -202,8 +235,7 @@ static kiln_status open_section(kiln_arena *arena, const char *heading, kiln_nvi
         return kiln_fail(KILN_UNSUPPORTED, "the section %.60s is not supported", heading);
     /* NaN stands for what an earlier section of the class says, or else [class-attrs-all], wherever
      * in the file that is. */
-    struct kiln_nvinfer_class own = {(int)class_id,
-                                     {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN}};
+    kiln_nvinfer_class own = {(int)class_id, {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN}};
     KILN_TRY(KILN_APPEND(arena, config->classes, own));
     *out_section = (section){class_keys, &config->classes.items[config->classes.count - 1].rule};
     return NULL;
@@ -219,7 +251,7 @@ static void inherit(const kiln_class_rule *from, kiln_class_rule *rule) {
 
 /* A section that comes again adds to itself, as in GLib. */
 static kiln_status complete_classes(kiln_arena *arena, kiln_nvinfer *config) {
-    struct kiln_nvinfer_class *classes = config->classes.items;
+    kiln_nvinfer_class *classes = config->classes.items;
     int highest = 0;
     for (int i = 0; i < config->classes.count; i++)
         highest = (int)kiln_max(highest, classes[i].class_id);
@@ -274,10 +306,12 @@ kiln_status kiln_nvinfer_parse(kiln_arena *arena, const kiln_blob *bytes,
     kiln_lines lines;
     KILN_TRY(kiln_lines_start(arena, bytes, &lines));
     section current = {0};
+    int settings = 0;
     for (char *line; (line = kiln_lines_next(&lines));) {
         line = without_comment(line);
         if (!line[0])
             continue;
+        KILN_TRY(kiln_count_within(&settings, MAX_LINES, "settings"));
         kiln_status status = line[0] == '[' ? open_section(arena, line, out_config, &current)
                                             : read_setting(arena, current, line);
         KILN_TRY(kiln_annotate(status, "line %d", lines.number));

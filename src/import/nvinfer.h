@@ -12,6 +12,11 @@ typedef struct kiln_class_rule {
     double min_width, min_height, max_width, max_height, top_offset, bottom_offset;
 } kiln_class_rule;
 
+typedef struct kiln_nvinfer_class {
+    int class_id;
+    kiln_class_rule rule;
+} kiln_nvinfer_class;
+
 typedef struct kiln_numbers {
     const double *items;
     int count;
@@ -24,6 +29,7 @@ enum {
     KILN_NVINFER_FP16
 };
 enum {
+    KILN_NVINFER_DBSCAN = 1,
     KILN_NVINFER_NMS = 2,
     KILN_NVINFER_NO_CLUSTERING = 4
 };
@@ -41,11 +47,7 @@ typedef struct kiln_nvinfer {
     int cluster_mode; /* -1 if absent */
     int keeps_aspect_ratio, pads_symmetrically, uses_dbscan;
     kiln_class_rule all_classes;
-    KILN_LIST(struct kiln_nvinfer_class {
-        int class_id;
-        kiln_class_rule rule;
-    })
-    classes;
+    KILN_LIST(kiln_nvinfer_class) classes;
 } kiln_nvinfer;
 
 /* Whether the text has a [property] section. */

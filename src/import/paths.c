@@ -35,7 +35,7 @@ const char *kiln_path_beside(kiln_arena *arena, const char *file, const char *pa
 }
 
 const char *kiln_path_with_slashes(kiln_arena *arena, const char *path) {
-    char *copy = kiln_arena_strndup(arena, path, strlen(path));
+    char *copy = kiln_arena_strdup(arena, path);
     for (char *c = copy; c && *c; c++)
         if (*c == '\\')
             *c = '/';

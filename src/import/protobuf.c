@@ -1,5 +1,7 @@
 #include "import/protobuf.h"
 
+#include "import/limits.h"
+
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +10,68 @@
 #define SHARED_BYTES ((size_t)1 << 14)
 #define EVICTION_BYTES ((size_t)1 << 22)
 #define BLOB_ALIGNMENT 64
+
+/* ---- Limits ---- */
+
+/* Decoding makes a hundred bytes of two, so messages are counted first. Anything malformed only
+ * ends the count: the decoder reports it. */
+enum {
+    MAX_MESSAGES = 20 * KILN_MAX_LAYERS,
+    MAX_SCHEMA_FIELDS = 32, /* in one kind of message; any more are not counted */
+};
+
+typedef struct wire {
+    const uint8_t *at, *end;
+} wire;
+
+static uint64_t read_varint(wire *bytes) {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && bytes->at < bytes->end; shift += 7) {
+        value |= (uint64_t)(*bytes->at & 0x7f) << shift;
+        if (*bytes->at++ < 0x80)
+            break;
+    }
+    return value;
+}
+
+/* Steps past a field, and gives its payload if that has a length. Else the payload starts at NULL.
+ */
+static wire read_field(wire *bytes, unsigned *out_number) {
+    uint64_t tag = read_varint(bytes), type = tag & 7;
+    uint64_t length = type == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
+    if (type == PROTOBUF_C_WIRE_TYPE_VARINT || type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
+        length = read_varint(bytes);
+    if (type == PROTOBUF_C_WIRE_TYPE_VARINT)
+        length = 0;
+    const uint8_t *start = bytes->at;
+    bool is_whole = tag && length <= (size_t)(bytes->end - start);
+    bytes->at = is_whole ? start + length : bytes->end;
+    *out_number = (unsigned)(tag >> 3);
+    return (wire){is_whole && type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED ? start : NULL,
+                  bytes->at};
+}
+
+/* No schema here is recursive, so the schema bounds the depth. */
+static kiln_status count_messages(const ProtobufCMessageDescriptor *schema, wire bytes,
+                                  int *total) {
+    int counts[MAX_SCHEMA_FIELDS] = {0};
+    while (bytes.at < bytes.end) {
+        unsigned number;
+        wire payload = read_field(&bytes, &number);
+        const ProtobufCFieldDescriptor *field =
+            payload.at ? protobuf_c_message_descriptor_get_field(schema, number) : NULL;
+        if (!field || field->type != PROTOBUF_C_TYPE_MESSAGE ||
+            field - schema->fields >= MAX_SCHEMA_FIELDS)
+            continue;
+        KILN_TRY(kiln_count_within(&counts[field - schema->fields], KILN_MAX_LAYERS,
+                                   "layers, tensors or other entries in one list"));
+        KILN_TRY(kiln_count_within(total, MAX_MESSAGES, "entries in all"));
+        KILN_TRY(count_messages(field->descriptor, payload, total));
+    }
+    return NULL;
+}
+
+/* ---- Decoding ---- */
 
 /* Lies just before every allocation. */
 typedef struct header {
@@ -59,9 +123,12 @@ kiln_status kiln_protobuf_unpack(const ProtobufCMessageDescriptor *descriptor,
     *out_message = NULL;
     if (bytes->size > INT32_MAX)
         return kiln_fail(KILN_UNSUPPORTED, "is past protobuf's limit of 2 GiB");
+    const uint8_t *start = bytes->data;
+    KILN_TRY(count_messages(descriptor, (wire){start, start + bytes->size}, &(int){0}));
+    kiln_blob_evict(bytes, 0, bytes->size);
     decoding state = {bytes};
     ProtobufCAllocator allocator = {allocate, release, &state};
-    *out_message = protobuf_c_message_unpack(descriptor, &allocator, bytes->size, bytes->data);
+    *out_message = protobuf_c_message_unpack(descriptor, &allocator, bytes->size, start);
     kiln_blob_evict(bytes, 0, bytes->size);
     if (*out_message)
         return NULL;

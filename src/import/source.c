@@ -2,6 +2,7 @@
 #include "import/source.h"
 
 #include "base/embedded.h"
+#include "base/text.h"
 #include "import/identify.h"
 #include "import/paths.h"
 
@@ -18,19 +19,20 @@ typedef struct file_list {
     pthread_mutex_t lock;
     kiln_arena arena;
     KILN_LIST(kiln_source_file) files;
+    kiln_map side_files; /* their bytes, by name */
 } file_list;
 
 struct kiln_source {
     kiln_format format;
     kiln_source_file model, weights;
-    const char *name;
+    const char *name; /* the model's, or else its configuration's */
     kiln_nvinfer *nvinfer;
     const char *folder; /* the model's, resolved; NULL if it is not on disk */
     file_list *list;
 };
 
 static kiln_status list_file(file_list *list, kiln_source_file file) {
-    file.name = kiln_arena_strndup(&list->arena, file.name, strlen(file.name));
+    file.name = kiln_arena_strdup(&list->arena, file.name);
     if (!file.name)
         return kiln_no_memory();
     kiln_blob *given = file.bytes;
@@ -43,6 +45,8 @@ static kiln_status list_file(file_list *list, kiln_source_file file) {
     kiln_status status = KILN_APPEND(&list->arena, list->files, file);
     if (status)
         kiln_blob_release(file.bytes);
+    else if (file.role == KILN_FILE_SIDE)
+        status = kiln_map_put(&list->arena, &list->side_files, file.name, file.bytes);
     return status;
 }
 
@@ -107,6 +111,23 @@ static const kiln_embedded_file *find_built_in(const char *name) {
     return NULL;
 }
 
+/* A bare word that names nothing was probably meant as a built-in model. */
+static kiln_status map_model(const char *name, kiln_blob **out_bytes) {
+    if (strpbrk(name, "./") || kiln_path_exists(name))
+        return kiln_blob_map_file(name, out_bytes);
+    kiln_text names = {0};
+    for (const kiln_embedded_file *file = kiln_built_in_models; file->name; file++)
+        kiln_text_printf(&names, "%s%.*s", names.length ? ", " : "", (int)strcspn(file->name, "."),
+                         file->name);
+    kiln_status status =
+        names.failed
+            ? kiln_no_memory()
+            : kiln_fail(KILN_BAD_INPUT, "%s: there is no such file, and the built-in models are %s",
+                        name, names.data);
+    kiln_text_free(&names);
+    return status;
+}
+
 static kiln_status record_folder(kiln_source *source, const char *model) {
     kiln_arena *arena = &source->list->arena;
     const char *folder = kiln_path_beside(arena, model, ".");
@@ -149,7 +170,7 @@ static kiln_status open_files(kiln_arena *arena, kiln_source_file files[KILN_FIL
     const kiln_embedded_file *built_in = find_built_in(given);
     kiln_blob **bytes = &files[KILN_FILE_MODEL].bytes;
     KILN_TRY(built_in ? kiln_blob_borrow(built_in->data, built_in->size, bytes)
-                      : kiln_blob_map_file(given, bytes));
+                      : map_model(given, bytes));
     bool is_nvinfer = kiln_is_nvinfer(*bytes);
     if (is_nvinfer)
         KILN_TRY(kiln_annotate(follow_nvinfer(arena, files), "%s", given));
@@ -265,21 +286,16 @@ static kiln_status map_inside(const char *folder, const char *name, kiln_blob **
 static kiln_status find_side_file(const kiln_source *source, const char *name,
                                   kiln_blob **out_bytes) {
     file_list *list = source->list;
-    for (int i = 0; i < list->files.count; i++) {
-        const kiln_source_file *file = &list->files.items[i];
-        if (file->role == KILN_FILE_SIDE && strcmp(file->name, name) == 0) {
-            *out_bytes = file->bytes;
-            return NULL;
-        }
-    }
+    *out_bytes = kiln_map_get(&list->side_files, name);
+    if (*out_bytes)
+        return NULL;
     if (!source->folder)
         return kiln_fail(KILN_BAD_INPUT, "%s was not given with the model", name);
     kiln_source_file file = {KILN_FILE_SIDE, name};
     KILN_TRY(map_inside(source->folder, name, &file.bytes));
     kiln_status status = list_file(list, file);
     kiln_blob_release(file.bytes);
-    if (!status)
-        *out_bytes = list->files.items[list->files.count - 1].bytes;
+    *out_bytes = kiln_map_get(&list->side_files, name);
     return status;
 }
 

@@ -100,6 +100,8 @@ static kiln_status read_val(kiln_dataset *dataset, const char *folder, const cha
     kiln_lines lines;
     KILN_TRY(kiln_lines_open(&dataset->arena, path, &lines));
     for (char *line; (line = kiln_lines_next(&lines));) {
+        if (!*kiln_cut_comment(line))
+            continue;
         kiln_truth *truth = KILN_NEW(&dataset->arena, kiln_truth, 1);
         if (!truth)
             return kiln_no_memory();
@@ -173,9 +175,11 @@ static kiln_status read_yolo_line(const kiln_dataset *dataset, char *line, kiln_
         numbers[0] != floor(numbers[0]))
         return kiln_fail(KILN_BAD_INPUT, "%g is not one of the model's classes, 0 to %d",
                          numbers[0], dataset->pipeline->info.class_count - 1);
-    *out_box = (kiln_true_box){
-        (int)numbers[0], false,     numbers[1] - numbers[3] / 2, numbers[2] - numbers[4] / 2,
-        numbers[3],      numbers[4]};
+    *out_box = (kiln_true_box){.class_id = (int)numbers[0],
+                               .x = numbers[1] - numbers[3] / 2,
+                               .y = numbers[2] - numbers[4] / 2,
+                               .width = numbers[3],
+                               .height = numbers[4]};
     return NULL;
 }
 
@@ -183,6 +187,9 @@ static kiln_status read_yolo_file(kiln_dataset *dataset, const char *path, kiln_
     kiln_lines lines;
     KILN_TRY(kiln_lines_open(&dataset->arena, path, &lines));
     for (char *line; (line = kiln_lines_next(&lines));) {
+        line[strcspn(line, "#")] = '\0';
+        if (!*line)
+            continue;
         kiln_true_box box;
         KILN_TRY(
             kiln_annotate(read_yolo_line(dataset, line, &box), "%s: line %d", path, lines.number));

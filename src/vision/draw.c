@@ -152,8 +152,8 @@ static kiln_status draw_tag(kiln_image *image, const lettering *letters, const k
     tag text = make_tag(letters, box);
     paint(image, area, class_color(box->class_id), NULL);
     for (int i = 0, x = area.x - letters->advance / 2; i < text.length; i++) {
-        x += kiln_utf8_width(text.characters[i]) ? letters->advance
-                                                 : 0; /* an accent goes on the last */
+        if (kiln_utf8_width(text.characters[i])) /* an accent goes on the letter before it */
+            x += letters->advance;
         KILN_TRY(draw_character(image, letters, text.characters[i], x, area.y));
     }
     return NULL;

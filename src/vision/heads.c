@@ -1,5 +1,9 @@
 #include "vision/heads.h"
 
+enum {
+    DECODED_BOXES = 300 /* what exporters keep when NMS is in the model, or needless */
+};
+
 /* `like` gives the strides, and `step` the distance between entries. */
 static kiln_box_field at_entry(kiln_box_field like, int entry) {
     like.start = entry * like.step;
@@ -86,8 +90,7 @@ static bool is_cell_count(const kiln_vision_info *input, int64_t count) {
     return false;
 }
 
-/* Other detectors have several outputs too. YOLOv5 may add its raw maps, and a segmenter its masks.
- */
+/* Other detectors have several outputs too. YOLOv5 may add raw maps, and a segmenter masks. */
 static bool has_only_maps_after_first(const kiln_graph *graph) {
     for (int i = 1; i < graph->outputs.count; i++)
         if (graph->outputs.items[i].tensor->shape.rank < 4)
@@ -97,9 +100,6 @@ static bool has_only_maps_after_first(const kiln_graph *graph) {
 
 kiln_onnx_head kiln_recognize_onnx_head(const kiln_graph *graph, const kiln_vision_info *input,
                                         int label_count, kiln_select_boxes_attrs *out_layout) {
-    enum {
-        DECODED_BOXES = 300
-    }; /* what exporters keep when NMS is in the model, or needless */
     const kiln_tensor *output = graph->outputs.items[0].tensor;
     if (output->shape.rank != 3 || output->dtype != KILN_FLOAT32 ||
         output->shape.dims[0] != input->batch || !has_only_maps_after_first(graph))

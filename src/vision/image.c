@@ -9,8 +9,13 @@
 #include <stb/stb_image.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#define MAX_FILE_BYTES INT32_MAX
+enum {
+    MAX_FILE_BYTES = INT32_MAX,
+    BMP_HEADER_BYTES = 30,
+    STRIP = 64, /* columns that are turned at a time, so that a transposition stays in the cache */
+};
 
 kiln_status kiln_image_create(int64_t width, int64_t height, kiln_image **out_image) {
     *out_image = NULL;
@@ -103,9 +108,6 @@ static kiln_status turn_upright(const kiln_image *stored, int orientation, kiln_
     const uint8_t *corner = stored->pixels + (reads_backwards ? row - 3 : 0) +
                             (reads_upwards ? row * (stored->height - 1) : 0);
     ptrdiff_t x_step = transposes ? down : along, y_step = transposes ? along : down;
-    enum {
-        STRIP = 64
-    }; /* columns at a time, so that a transposition stays in the cache */
     for (int first = 0; first < width; first += STRIP)
         for (ptrdiff_t y = 0; y < height; y++)
             for (ptrdiff_t x = first; x < kiln_min(first + STRIP, width); x++)
@@ -122,10 +124,6 @@ static uint32_t little_endian(const uint8_t *bytes, int size) {
         value = value << 8 | bytes[i];
     return value;
 }
-
-enum {
-    BMP_HEADER_BYTES = 30
-};
 
 kiln_image_format kiln_image_format_of(const void *bytes, size_t size) {
     if (size >= 3 && memcmp(bytes, "\xff\xd8\xff", 3) == 0)
@@ -146,9 +144,8 @@ static kiln_status decode_bmp(const uint8_t *bytes, size_t size, kiln_decoded *d
         return kiln_fail(KILN_UNSUPPORTED, "is a damaged or compressed BMP, which cannot be read");
     KILN_TRY(kiln_image_create(width, llabs(height), &decoded->image));
     bool is_oldest_kind = little_endian(bytes + 14, 4) == 12;
-    int64_t row_bytes =
-        kiln_ceil_div((int64_t)width * little_endian(bytes + (is_oldest_kind ? 24 : 28), 2), 32) *
-        4;
+    int64_t pixel_bits = little_endian(bytes + (is_oldest_kind ? 24 : 28), 2);
+    int64_t row_bytes = kiln_ceil_div(width * pixel_bits, 32) * 4;
     if (little_endian(bytes + 10, 4) + row_bytes * decoded->image->height > length)
         return kiln_fail(KILN_BAD_INPUT, "is truncated");
     uint8_t *pixels = stbi_load_from_memory(bytes, length, &width, &height, &channels, 3);
@@ -190,13 +187,15 @@ kiln_status kiln_image_decode(const void *bytes, size_t size, kiln_image **out_i
 /* Stops early at what is no picture. Mapping files instead would make threads queue for the
  * process's page tables. */
 static kiln_status read_file(FILE *file, kiln_text *bytes) {
+    struct stat info;
+    size_t stated = fstat(fileno(file), &info) == 0 ? (size_t)info.st_size : 0; /* 0 for a pipe */
     char piece[1 << 16];
     for (size_t length; !bytes->failed && (length = fread(piece, 1, sizeof piece, file));) {
         kiln_text_append(bytes, piece, length);
-        if (bytes->length > MAX_FILE_BYTES)
-            return kiln_fail(KILN_UNSUPPORTED, "is past the limit of 2 GB for a picture's file");
         if (kiln_image_format_of(bytes->data, bytes->length) == KILN_IMAGE_UNKNOWN || feof(file))
             break;
+        if (stated > MAX_FILE_BYTES || bytes->length > MAX_FILE_BYTES)
+            return kiln_fail(KILN_UNSUPPORTED, "is past the limit of 2 GB for a picture's file");
     }
     if (ferror(file))
         return kiln_fail(KILN_BAD_INPUT, "cannot read: %s", strerror(errno));

@@ -124,14 +124,20 @@ static kiln_status add_listed(kiln_arena *arena, const char *list, const kiln_ob
                               kiln_inputs *inputs) {
     kiln_lines lines;
     KILN_TRY(kiln_lines_open(arena, list, &lines));
-    for (const char *line; (line = kiln_lines_next(&lines));) {
+    for (char *line; (line = kiln_lines_next(&lines));) {
         const char *path = find_listed(arena, list, line);
+        if (path && strchr(line, '#') &&
+            !kiln_path_exists(path)) { /* so it is no part of the name */
+            if (line[0] == '#')
+                continue;
+            path = find_listed(arena, list, kiln_cut_comment(line));
+        }
         if (!path)
             return kiln_no_memory();
         kiln_input_kind kind = kiln_input_kind_of(path);
         if (kind == KILN_INPUT_FOLDER)
             KILN_TRY(add_folder(arena, path, observer, inputs));
-        else if (line[0] != '#' || kiln_path_exists(path))
+        else
             KILN_TRY(KILN_APPEND(arena, *inputs, (kiln_input){path, kind == KILN_INPUT_VIDEO}));
     }
     return NULL;

@@ -15,6 +15,7 @@ typedef struct failure {
     struct jpeg_error_mgr manager;
     jmp_buf exit;
     char message[JMSG_LENGTH_MAX];
+    bool met_end; /* of the file, before its end marker */
 } failure;
 
 static void fail(j_common_ptr codec) {
@@ -23,11 +24,13 @@ static void fail(j_common_ptr codec) {
     longjmp(state->exit, 1);
 }
 
-/* After these warnings libjpeg would fill the rest of the picture with grey. */
+/* After most of these warnings libjpeg would fill the rest of the picture with grey. At the file's
+ * end it makes up the end marker, and then warns again if that cuts a scan short. */
 static void warn(j_common_ptr codec, int level) {
     int code = codec->err->msg_code;
-    if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
-                      code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+    ((failure *)codec->err)->met_end |= level < 0 && code == JWRN_JPEG_EOF;
+    if (level < 0 &&
+        (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
         fail(codec);
 }
 
@@ -35,12 +38,13 @@ static struct jpeg_error_mgr *catch_failures(failure *state) {
     jpeg_std_error(&state->manager);
     state->manager.error_exit = fail;
     state->manager.emit_message = warn;
+    state->met_end = false;
     return &state->manager;
 }
 
 static void limit_scans(j_common_ptr codec) {
     if (((j_decompress_ptr)codec)->input_scan_number > MAX_SCANS)
-        ERREXIT1(codec, JERR_BAD_SCAN_SCRIPT, MAX_SCANS);
+        longjmp(((failure *)codec->err)->exit, 1);
 }
 
 /* Adobe's files, which are nearly all, store each ink inverted. */
@@ -67,14 +71,28 @@ static void read_rows(j_decompress_ptr codec, kiln_image *image) {
     }
 }
 
+/* Whether a file that ends early has every scan. Arithmetic coding does not show where one is cut.
+ */
+static bool has_every_scan(j_decompress_ptr codec) {
+    bool is_whole = !codec->arith_code;
+    for (int c = 0; c < codec->num_components; c++) {
+        is_whole &= codec->comp_info[c].quant_table != NULL; /* set by its first scan */
+        for (int i = 0; codec->progressive_mode && i < DCTSIZE2; i++)
+            is_whole &= codec->coef_bits[c][i] == 0;
+    }
+    return is_whole;
+}
+
 static kiln_status decompress(j_decompress_ptr codec, failure *state, const uint8_t *bytes,
                               size_t size, kiln_decoded *decoded) {
     if (setjmp(state->exit)) {
         if (state->manager.msg_code == JERR_OUT_OF_MEMORY)
             return kiln_no_memory();
+        if (codec->input_scan_number > MAX_SCANS)
+            return kiln_fail(KILN_UNSUPPORTED, "is past the limit of %d scans in a JPEG",
+                             MAX_SCANS);
         return kiln_fail(KILN_BAD_INPUT, "is a %s JPEG: %s",
-                         state->manager.msg_code == JWRN_JPEG_EOF ? "truncated" : "damaged",
-                         state->message);
+                         state->met_end ? "truncated" : "damaged", state->message);
     }
     jpeg_create_decompress(codec);
     jpeg_mem_src(codec, bytes, size);
@@ -89,6 +107,8 @@ static kiln_status decompress(j_decompress_ptr codec, failure *state, const uint
     codec->progress = &progress;
     read_rows(codec, decoded->image);
     codec->progress = NULL;
+    if (state->met_end && !has_every_scan(codec))
+        return kiln_fail(KILN_BAD_INPUT, "is a truncated JPEG");
     return NULL;
 }
 

@@ -5,7 +5,8 @@
 
 static kiln_status read_lines(kiln_setup *setup, kiln_lines *lines) {
     for (char *line; (line = kiln_lines_next(lines));)
-        KILN_TRY(KILN_APPEND(&setup->pipeline->arena, setup->labels, line));
+        if (*kiln_cut_comment(line))
+            KILN_TRY(KILN_APPEND(&setup->pipeline->arena, setup->labels, line));
     if (!setup->labels.count)
         return kiln_fail(KILN_BAD_INPUT, "%s: holds no labels", setup->labels_origin);
     return NULL;

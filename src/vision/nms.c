@@ -1,5 +1,4 @@
-/* A box can suppress only boxes whose centres are near its own, so the centres are put in a grid.
- */
+/* A box can suppress only boxes whose centres are near its own, so the centres go in a grid. */
 #include "vision/nms.h"
 
 #include "base/shape.h"
@@ -105,7 +104,8 @@ kiln_status kiln_suppress(kiln_nms_rule rule, kiln_candidate *boxes, int *count)
         return NULL;
     kiln_arena arena = {0};
     grid cells = {.side = (int)kiln_max(1, (int)sqrtf((float)*count / 4))};
-    cells.starts = KILN_NEW(&arena, int, cells.side *cells.side + 1);
+    int cell_count = cells.side * cells.side;
+    cells.starts = KILN_NEW(&arena, int, cell_count + 1);
     cells.members = KILN_NEW(&arena, int, *count);
     bool *is_dropped = KILN_NEW(&arena, bool, *count),
          has_memory = cells.starts && cells.members && is_dropped;

@@ -78,28 +78,31 @@ static kiln_status setup_classifier(kiln_setup *setup) {
 
 /* ---- Rules ---- */
 
-static kiln_status check_nvinfer_detector(const kiln_nvinfer *config, bool is_suppressed_already) {
-    static const char *const known_parsers[] = {"NvDsInferParseCustomYoloV", "NvDsInferParseYolo",
-                                                "NvDsInferParseCustomSSD"};
-    bool is_known = !config->box_parser;
-    for (size_t i = 0; i < KILN_COUNT_OF(known_parsers) && !is_known; i++)
-        is_known = strncmp(config->box_parser, known_parsers[i], strlen(known_parsers[i])) == 0;
-    if (!is_known)
-        return kiln_fail(KILN_UNSUPPORTED, "parse-bbox-func-name=%s is not supported",
-                         config->box_parser);
-    int mode = config->cluster_mode;
-    if (config->uses_dbscan)
-        return kiln_fail(KILN_UNSUPPORTED,
-                         "enable-dbscan is not supported; use cluster-mode=2 (NMS)");
-    if (mode == KILN_NVINFER_NMS || mode == KILN_NVINFER_NO_CLUSTERING ||
-        (mode < 0 && is_suppressed_already))
-        return NULL;
-    return kiln_fail(KILN_UNSUPPORTED,
-                     "cluster-mode=%d%s is not supported; use 2 (NMS) or 4 (none)",
-                     (int)kiln_max(mode, 0), mode < 0 ? ", its default," : "");
+static kiln_status check_box_parser(const char *parser) {
+    static const char *const known[] = {"NvDsInferParseCustomYoloV", "NvDsInferParseYolo",
+                                        "NvDsInferParseCustomSSD"};
+    for (size_t i = 0; i < KILN_COUNT_OF(known); i++)
+        if (!parser || strncmp(parser, known[i], strlen(known[i])) == 0)
+            return NULL;
+    return kiln_fail(KILN_UNSUPPORTED, "parse-bbox-func-name=%s is not supported", parser);
 }
 
-static void follow_nvinfer(const kiln_nvinfer *config, int classes, kiln_box_rules *rules) {
+/* NMS stands in for the other ways to merge boxes. DeepStream does that itself for its default, and
+ * does not publish its DBSCAN. */
+static bool wants_nms(const kiln_setup *setup, kiln_result_form form) {
+    const kiln_nvinfer *config = setup->nvinfer;
+    int mode = config->cluster_mode < 0 && config->uses_dbscan ? KILN_NVINFER_DBSCAN
+                                                               : config->cluster_mode;
+    if (mode == KILN_NVINFER_NO_CLUSTERING || (mode < 0 && form == KILN_RESULT_SSD_ROWS))
+        return false;
+    if (mode != KILN_NVINFER_NMS)
+        kiln_notice(&setup->observer, "cluster-mode=%d%s runs as 2: NMS, with nms-iou-threshold",
+                    (int)kiln_max(mode, 0), mode < 0 ? ", the default," : "");
+    return true;
+}
+
+static void follow_nvinfer(const kiln_nvinfer *config, bool suppresses, int classes,
+                           kiln_box_rules *rules) {
     for (int c = 0; c < classes; c++)
         rules->by_class[c] = config->all_classes;
     for (int i = 0; i < config->classes.count; i++)
@@ -107,9 +110,9 @@ static void follow_nvinfer(const kiln_nvinfer *config, int classes, kiln_box_rul
             rules->by_class[config->classes.items[i].class_id] = config->classes.items[i].rule;
     for (int c = 0; c < classes; c++) {
         kiln_class_rule *rule = &rules->by_class[c];
-        rule->threshold =
-            nextafterf((float)rule->threshold, -INFINITY); /* nvinfer keeps an equal score */
-        rule->nms = config->cluster_mode == KILN_NVINFER_NMS ? fmax(rule->nms, 0) : 1;
+        /* nvinfer keeps a score that equals the threshold. */
+        rule->threshold = nextafterf((float)rule->threshold, -INFINITY);
+        rule->nms = suppresses ? fmax(rule->nms, 0) : 1;
     }
     rules->clamps_first = true;
     rules->distance_power = 0;
@@ -145,8 +148,8 @@ static kiln_status set_rules(kiln_setup *setup, int classes, kiln_result_form fo
         rules->by_class[c] = (kiln_class_rule){
             DEFAULT_THRESHOLD, -INFINITY, form == KILN_RESULT_CANDIDATES ? DEFAULT_NMS : 1, -1};
     if (setup->nvinfer) {
-        KILN_TRY(check_nvinfer_detector(setup->nvinfer, form == KILN_RESULT_SSD_ROWS));
-        follow_nvinfer(setup->nvinfer, classes, rules);
+        KILN_TRY(check_box_parser(setup->nvinfer->box_parser));
+        follow_nvinfer(setup->nvinfer, wants_nms(setup, form), classes, rules);
     }
     for (int c = 0; c < classes; c++) {
         if (options->has_threshold)
@@ -168,9 +171,9 @@ static kiln_status set_rules(kiln_setup *setup, int classes, kiln_result_form fo
 static int capacity_for(const kiln_select_boxes_attrs *layout, float threshold) {
     int64_t most = (int64_t)layout->rows * layout->columns * layout->anchors *
                    (layout->best_class_only ? 1 : layout->classes);
-    return (int)kiln_min(most, threshold >= 0.1f      ? 1 << 10
-                               : threshold >= 0.0005f ? 1 << 15
-                                                      : 1 << 18);
+    if (threshold >= 0.1f)
+        return (int)kiln_min(most, 1 << 10);
+    return (int)kiln_min(most, threshold >= 0.0005f ? 1 << 15 : 1 << 18);
 }
 
 /* Drops the graph's outputs, and returns the input that says which page of candidates to give. */

@@ -25,8 +25,8 @@ typedef enum kiln_result_form {
 
 /* How candidates become boxes. */
 typedef struct kiln_box_rules {
-    kiln_class_rule
-        *by_class; /* a score must exceed `threshold`; an `nms` of 1 suppresses nothing */
+    /* A score must exceed `threshold`, and an `nms` of 1 suppresses nothing. */
+    kiln_class_rule *by_class;
     float distance_power;
     bool clamps_first; /* to the network's input, before NMS */
     int most_boxes;    /* or 0 */

@@ -10,6 +10,7 @@ typedef struct reader {
     const uint8_t *next;
     size_t left;
     kiln_status failure;
+    bool has_pixels; /* all of them, so that only metadata can be missing */
 } reader;
 
 static void fail(png_structp png, png_const_charp message) {
@@ -25,6 +26,8 @@ static void ignore_warning(png_structp png, png_const_charp message) {
 
 static void read_bytes(png_structp png, png_bytep to, size_t count) {
     reader *state = png_get_io_ptr(png);
+    if (count > state->left && state->has_pixels)
+        png_longjmp(png, 1);
     if (count > state->left)
         png_error(png, "it is truncated");
     memcpy(to, state->next, count);
@@ -51,9 +54,11 @@ static kiln_status read_orientation(png_structp png, png_infop info, int *out_or
 static kiln_status read_image(png_structp png, png_infop info, reader *state,
                               kiln_decoded *decoded) {
     if (setjmp(png_jmpbuf(png)))
-        return state->failure;
+        return state->failure ? state->failure : read_orientation(png, info, &decoded->orientation);
     png_set_read_fn(png, state, read_bytes);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* ours has the better message */
+    static const png_byte compressed_metadata[] = "iCCP\0iTXt\0zTXt"; /* can unpack to gigabytes */
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, compressed_metadata, 3);
     png_read_info(png, info);
     KILN_TRY(kiln_image_create(png_get_image_width(png, info), png_get_image_height(png, info),
                                &decoded->image));
@@ -67,6 +72,7 @@ static kiln_status read_image(png_structp png, png_infop info, reader *state,
     for (int pass = 0; pass < passes; pass++)
         for (int y = 0; y < image->height; y++)
             png_read_row(png, image->pixels + y * kiln_image_row_bytes(image), NULL);
+    state->has_pixels = true;
     png_read_end(png, info);
     return read_orientation(png, info, &decoded->orientation);
 }

@@ -220,9 +220,7 @@ static kiln_status describe(kiln_pipeline *pipeline, const recipe *how) {
     else
         describe_values(&text, "mean", how->mean, sampler->attrs.channels);
     describe_values(&text, "scale", how->scale, sampler->attrs.channels);
-    pipeline->info.preprocessing =
-        text.failed ? NULL : kiln_arena_strndup(&pipeline->arena, text.data, text.length);
-    kiln_text_free(&text);
+    pipeline->info.preprocessing = kiln_arena_take_text(&pipeline->arena, &text);
     return pipeline->info.preprocessing ? NULL : kiln_no_memory();
 }
 

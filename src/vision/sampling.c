@@ -67,8 +67,7 @@ static kiln_axis_map place_axis(const kiln_sampler *sampler, const axis *a, kiln
         else
             taps[i] = sampler->aligns_corners ? darknet_tap(a, index) : centred_tap(a, index);
     }
-    /* Darknet maps boxes back by exactly half the margin, even where it placed the picture by less.
-     */
+    /* Darknet maps boxes back by exactly half the margin, even where it rounded that down. */
     double shift = sampler->aligns_corners ? (double)spare / 2 : (double)margin,
            scale = a->source / (double)a->fitted;
     return (kiln_axis_map){(float)scale, (float)(a->start - shift * scale)};
@@ -95,8 +94,9 @@ kiln_status kiln_place_picture(const kiln_sampler *sampler, const kiln_image *im
 /* ---- On the host ---- */
 
 enum {
-    RUN = 64
-}; /* output pixels at a time */
+    RUN = 64, /* output pixels at a time */
+    CACHE_LINE = 64,
+};
 
 static uint32_t load_pixel(const uint8_t *bytes) {
     uint32_t pixel;
@@ -159,9 +159,6 @@ static void mix_run(const kiln_sample_attrs *attrs, float rgb[3][RUN], int count
 
 /* A run's bytes in one row lie far from those in the next, which the processor does not foresee. */
 static void prefetch_run(const uint8_t *pixels, kiln_tap row, const column_run *run, int count) {
-    enum {
-        CACHE_LINE = 64
-    };
     for (int32_t at = run->first[0]; row.first >= 0 && at <= run->second[count - 1];
          at += CACHE_LINE) {
         __builtin_prefetch(pixels + row.first + at);

@@ -18,8 +18,8 @@ struct kiln_video {
     kiln_arena arena;
     const char *path;
     pid_t process; /* 0 once it has been waited for */
-    FILE *
-        channel; /* its standard input and output: a socket, which can be written without SIGPIPE */
+    /* Its standard input and output: a socket, which can be written without SIGPIPE. */
+    FILE *channel;
     int messages; /* its standard error */
     kiln_output_file output;
 };
@@ -28,13 +28,18 @@ struct kiln_video {
  * playlist inside the file lead to one. */
 #define FFMPEG "ffmpeg", "-nostdin", "-v", "error"
 #define FROM_FILE(url) "-protocol_whitelist", "file", "-i", url, "-map", "0:v:0"
+#define FROM_FRAMES(size, rate) \
+    "-f", "rawvideo", "-pix_fmt", "rgb24", "-s", size, "-r", rate, "-i", "-"
+/* Players want 4:2:0, which needs an even size. */
+#define TO_MP4(url) \
+    "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-f", "mp4", "-y", url
 
 static kiln_status new_video(const char *path, kiln_video **out_video) {
     kiln_video *video = *out_video = calloc(1, sizeof *video);
     if (!video)
         return kiln_no_memory();
     video->messages = -1;
-    video->path = kiln_arena_strndup(&video->arena, path, strlen(path));
+    video->path = kiln_arena_strdup(&video->arena, path);
     return video->path ? NULL : kiln_no_memory();
 }
 
@@ -179,27 +184,7 @@ static kiln_status start_writing(kiln_video *video, const char *original, int wi
         &video->arena, "file:%s", video->output.temporary ? video->output.temporary : video->path);
     if (!size || !url)
         return kiln_no_memory();
-    /* Players want 4:2:0, which needs an even size. */
-    return start(video, (const char *[]){FFMPEG,
-                                         "-f",
-                                         "rawvideo",
-                                         "-pix_fmt",
-                                         "rgb24",
-                                         "-s",
-                                         size,
-                                         "-r",
-                                         rate,
-                                         "-i",
-                                         "-",
-                                         "-vf",
-                                         "pad=ceil(iw/2)*2:ceil(ih/2)*2",
-                                         "-pix_fmt",
-                                         "yuv420p",
-                                         "-f",
-                                         "mp4",
-                                         "-y",
-                                         url,
-                                         NULL});
+    return start(video, (const char *[]){FFMPEG, FROM_FRAMES(size, rate), TO_MP4(url), NULL});
 }
 
 kiln_status kiln_video_create(const char *path, const char *original, int width, int height,

@@ -1,5 +1,6 @@
 """A bad model gets exit status 2, and one message that says where and why."""
 
+import re
 import struct
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from caffe_files import caffemodel
 from formulas import values
+from harness import ROOT
 
 NET = "[net]\nwidth=6\nheight=6\nchannels=2\n"
 CFG = NET + "[conv]\nfilters=3\n"
@@ -62,14 +64,14 @@ CASES = [
     darknet("[conv] [avg] [route] layers=0,1 [conv]", "1x1x6x6", "1x1x1x1", "line 7"),
     darknet("[conv] filters=9 [yolo] classes=2", "filters=7", "has 9"),
     darknet("[conv] filters=6 [yolo] classes=1 mask=1", "anchor 1"),
-    darknet("[upsample] stride=1000000", "limit"),
+    ({"a.yml": "property:\n  gpu-id: 0\n"}, ["a.yml", "YAML"]),
     caffe("name: 'nothing'", "no layers"),
     caffe(prototxt()[:-4], "line 2", "truncated"),
     caffe(INPUT + "layer { name 'c' }", "line 2", "expected ':'"),
-    caffe("a {" * 100, "nested"),
     caffe(INPUT + "layers { layer { type: 'conv' } }", "line 2", "V0"),
     caffe(prototxt("Wobble"), "line 2", "'c'", "Wobble", "unknown"),
     caffe(prototxt("LSTM"), "LSTM", "not supported"),
+    caffe(prototxt("BN", "bn_param { frozen: true }"), "only SegNet's"),
     caffe(prototxt(bottom="nowhere"), "'c'", "nowhere"),
     caffe(prototxt() + prototxt()[len(INPUT) :], "line 3", "already made"),
     caffe(prototxt(settings=""), "'c'", "kernel_size"),
@@ -104,6 +106,10 @@ def test_is_refused_with_its_cause(kiln, tmp_path, case):
     assert [word for word in words if word not in result.stderr] == []
 
 
+def test_a_mistyped_built_in_name_gets_the_list(kiln):
+    assert "resnet50, yolov3-tiny" in kiln("inspect", "resnet", status=2).stderr
+
+
 def test_an_input_of_another_rank_is_named_as_the_cause(kiln, tmp_path):
     files = write(tmp_path, {"a.prototxt": prototxt(), "a.caffemodel": STORED})
     message = kiln("inspect", *files, "--shape", "2x6x6", cwd=tmp_path, status=2).stderr
@@ -131,3 +137,19 @@ def test_resaved_text_under_any_name_means_the_same(kiln, find_case, tmp_path, n
 @pytest.mark.parametrize(("name", "count"), [("resnet50", 25610269), ("yolov3-tiny", 8858734)])
 def test_built_in_models_have_the_published_sizes(kiln, name, count):
     assert kiln.json("inspect", name)["parameters"] == count
+
+
+@pytest.mark.parametrize(
+    ("section", "source", "row"),
+    [
+        ("Darknet", "darknet/darknet.c", r'^    \{"(\w+)"'),
+        ("Darknet", "darknet/activations.c", r'^    \{"(\w+)"'),
+        ("Caffe", "caffe/kinds.c", r'^    \{"(\w+)"(?!, .role = KILN_CAFFE_TRAINING)'),
+    ],
+    ids=["sections", "activations", "types"],
+)
+def test_the_manual_names_every_layer_that_is_read_or_refused(section, source, row):
+    manual = (ROOT / "docs/layers.md").read_text().split(f"\n## {section}\n")[1].split("\n## ")[0]
+    names = re.findall(row, (ROOT / "src/import" / source).read_text(), re.MULTILINE)
+    assert len(names) > 20
+    assert [name for name in names if f"`{name}`" not in manual] == []

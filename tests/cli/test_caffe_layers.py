@@ -21,9 +21,9 @@ def layer(kind, settings="", bottoms="x", tops="y", name=None):
 def run(kiln, tmp_path):
     """Runs layers on the input `x`, and gives the outputs by name."""
 
-    def run_layers(*layers, x=X, weights=None, generation=2, start='input: "x"\n'):
+    def run_layers(*layers, x=X, weights=None, start='input: "x"\n', **form):
         (tmp_path / "net.prototxt").write_text(start + "".join(layers))
-        stored = caffemodel({"unused": [BIAS]} | (weights or {}), generation)
+        stored = caffemodel({"unused": [BIAS]} | (weights or {}), **form)
         (tmp_path / "net.caffemodel").write_bytes(stored)
         np.save(tmp_path / "x.npy", x)
         files = ["net.prototxt", "net.caffemodel", "--input", "x.npy", "--output-dir", "out"]
@@ -48,6 +48,7 @@ WITHOUT_WEIGHTS = [
     ("ReLU6", "relu6_param { negative_slope: .5 }", np.where(X > 0, X, X / 2)),
     ("Swish", "swish_param { beta: 2 }", X / (1 + np.exp(-2 * X))),
     ("Clip", "clip_param { min: - 1 max: 0.5f }", X.clip(-1, 0.5)),
+    ("Mish", "", X * np.tanh(np.log1p(np.exp(X)))),
     ("Threshold", "threshold_param { threshold: 0.3 }", X > 0.3),
     ("Exp", "exp_param { base: 2 scale: 0.5 shift: 1 }", 2 ** (1 + X / 2)),
     ("Log", "log_param { base: 10 shift: 9 }", np.log10(9 + X)),
@@ -150,6 +151,30 @@ def test_weights_of_any_generation_and_doubles(run, generation):
     assert_close(y, convolve(X, FILTERS, 1, 1) + channels(BIAS))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_raw_weights(run, dtype):
+    filters, bias = FILTERS.astype(dtype), BIAS.astype(dtype)
+    y = run(layer("Convolution", CONV), weights={"y": [filters, bias]}, raw=True)["y"]
+    assert_close(y, convolve(X, filters, 1, 1) + channels(bias))
+
+
+@pytest.mark.parametrize("setting", ["scale_bias: true", "scale_filler { value: 1 }"])
+def test_nvcaffes_batch_norm_scales_too(run, setting):
+    mean, variance, gamma, beta = abs(values(4, 6))
+    blobs = [mean, variance, np.float32([7]), gamma, beta]
+    settings = f"batch_norm_param {{ eps: 0.1 {setting} }}"
+    y = run(layer("BatchNorm", settings), weights={"y": blobs})["y"]
+    assert_close(
+        y, (X - channels(mean)) * channels(gamma / np.sqrt(variance + 0.1)) + channels(beta)
+    )
+
+
+def test_segnets_bn(run):
+    scale, shift = values(2, 1, 6, 1, 1)
+    y = run(layer("BN", "bn_param { bn_mode: INFERENCE }"), weights={"y": [scale, shift]})["y"]
+    assert_close(y, X * scale + shift)
+
+
 def test_one_convolution_for_two_bottoms(run):
     both = layer("Convolution", CONV, "x a", "y z")
     out = run(layer("AbsVal", tops="a"), both, weights={"y": [FILTERS, BIAS]})
@@ -193,6 +218,18 @@ def test_prior_boxes(run):
     centres = np.stack(np.meshgrid(np.arange(5), np.arange(4)), 2).reshape(-1, 1, 2) + 0.5
     corners = np.concatenate([centres - sizes / 2, centres + sizes / 2], 2) / [5, 4, 5, 4]
     assert_close(y, [[corners.ravel(), np.full(corners.size, 0.1)]])
+
+
+@pytest.mark.parametrize(("clip", "corners"), [(0, [-0.5, -0.5, 1.5, 1.5]), (1, [0, 0, 1, 1])])
+def test_opencvs_detections_may_be_clipped(run, clip, corners):
+    settings = f"detection_output_param {{ num_classes: 2 clip: {clip} }}"
+    out = run(
+        layer("PriorBox", "prior_box_param { min_size: 2 }", "x x", "priors"),
+        layer("Slice", "slice_param { slice_point: 4 }", tops="offsets scores"),
+        layer("DetectionOutput", settings, "offsets scores priors"),
+        x=np.float32([0, 0, 0, 0, 0.25, 0.75]).reshape(1, 6, 1, 1),
+    )
+    assert_close(out["y"], [[[[0, 1, 0.75, *corners]]]])
 
 
 def test_rules_follow_the_state(run):

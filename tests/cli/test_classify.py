@@ -84,10 +84,12 @@ def test_lists_written_on_windows_find_their_pictures(kiln, tmp_path):
     model = mirror_model(tmp_path, HEIGHT, WIDTH)
     save(tmp_path / "in" / "a.png", noise(6, 8))
     (tmp_path / "list.txt").write_text("in\\a.png\r\n")
-    (tmp_path / "val.txt").write_text("in\\a.png 0\r\n")
+    (tmp_path / "val.txt").write_text("# Version 2\r\nin\\a.png 0 # was 1\r\n")
     report = kiln.json("classify", *model, tmp_path / "list.txt", "--device", "cpu")
     assert [image["file"] for image in report["images"]] == [str(tmp_path / "in" / "a.png")]
-    assert kiln.json("eval", *model, "--images", tmp_path, "--device", "cpu")["images"] == 1
+    assert kiln("eval", *model, "--images", tmp_path, "--device", "cpu").stdout.startswith(
+        "1 picture:"
+    )
 
 
 def test_darknet_classifiers_crop_the_centre(seen, tmp_path):
@@ -199,14 +201,36 @@ def test_unreadable_files_are_named_and_the_rest_finished(kiln, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "end"),
+    [("a.jpg", {}, 2), ("a.jpg", {"progressive": True}, 2), ("a.png", {}, 12)],
+)
+def test_a_picture_needs_all_its_pixels_but_no_end_marker(kiln, tmp_path, name, options, end):
+    data = save(tmp_path / name, noise(24, 24), **options).read_bytes()
+    (tmp_path / "cut").mkdir()
+    for length in range(40, len(data) - end + 1):
+        (tmp_path / "cut" / f"{length:04}{name}").write_bytes(data[:length])
+    model = mirror_model(tmp_path, 3, 3)
+    options = ["--top", 27, "--resize", "stretch", "--device", "cpu"]
+    report = kiln.json("classify", *model, name, "cut", *options, cwd=tmp_path, status=1)
+    whole, *accepted = report["images"]
+    assert [image["file"] for image in accepted] == [f"cut/{len(data) - end:04}{name}"]
+    assert accepted[0]["top"] == whole["top"]
+
+
 def test_lists_and_labels_as_people_save_them(kiln, tmp_path):
-    save(tmp_path / "фото" / "a b.png", np.uint8([[[10, 30, 20]]]))
-    (tmp_path / "фото" / "list.txt").write_bytes("\ufeffa b.png\r\n\r\n  фото/a b.png".encode())
-    (tmp_path / "names").write_bytes("\ufeffrougé\r\n\r\n緑 \r\nblue sky\r\n\r\n".encode())
+    for name in ("a b.png", "a # b.png"):
+        save(tmp_path / "фото" / name, np.uint8([[[10, 30, 20]]]))
+    (tmp_path / "фото" / "list.txt").write_bytes(
+        "\ufeff#All\r\na # b.png\r\n\r\n  фото/a b.png\t# again".encode()
+    )
+    (tmp_path / "names").write_bytes(
+        "\ufeff# Colours\r\nrougé #1\r\n\r\n緑 # green\r\n#\r\n\r\n".encode()
+    )
     model = [*mirror_model(tmp_path, 1, 1), "фото/list.txt", "--device", "cpu", "--labels", "names"]
     report = kiln.json("classify", *model, cwd=tmp_path)
     assert [[best["label"] for best in image["top"]] for image in report["images"]] == [
-        ["緑", "blue sky", "rougé"]
+        ["緑", "#", "rougé #1"]
     ] * 2
     (tmp_path / "names").write_text("one\ntwo\n")
     message = kiln("classify", *model, cwd=tmp_path, status=2).stderr

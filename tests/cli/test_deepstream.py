@@ -1,5 +1,7 @@
 """An nvinfer configuration as the model."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,25 @@ def test_boxes_follow_deepstreams_rules(kiln, tmp_path):
     assert {box["label"] for box in image["boxes"] if box["class_id"] == 0} == {"car"}
 
 
+@pytest.mark.parametrize(
+    ("keys", "notice"),
+    [
+        ("", "cluster-mode=0, the default,"),
+        ("cluster-mode=0", "cluster-mode=0 runs"),
+        ("enable-dbscan=1", "cluster-mode=1 runs"),
+        ("cluster-mode=3", "cluster-mode=3 runs"),
+        ("cluster-mode=2\noutput-io-formats=a:fp32:chw\nlayer-device-precision=a:fp32:gpu", None),
+    ],
+)
+def test_nms_stands_in_for_other_clustering(kiln, tmp_path, keys, notice):
+    head_model(tmp_path, HEAD, RAW)
+    picture = save(tmp_path / "a.png", noise(64, 80))
+    result = kiln("detect", configure(tmp_path, FILES + keys), picture, *CPU, "--json", "-")
+    kept = suppress([box for box in best_of_each_cell() if box[1] >= 0.2], 0.3)
+    assert_same_boxes(reported(json.loads(result.stdout)["images"][0]), to_pixels(kept, 80, 64))
+    assert notice in result.stderr if notice else "cluster-mode" not in result.stderr
+
+
 @pytest.mark.parametrize(("symmetric", "left"), [(0, 0), (1, 1)])
 def test_preprocessing_pads_with_black(kiln, tmp_path, symmetric, left):
     mirror_model(tmp_path, 2, 4)
@@ -136,15 +157,14 @@ def test_batch_and_precision_reach_other_commands(kiln, tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (FILES + "cluster-mode=1", "cluster-mode=1"),
-        (FILES, "cluster-mode=0"),
         (DETECTOR + "parse-bbox-func-name=Mine", "Mine"),
-        (DETECTOR + "input-tensor-from-meta=1", "line 8: the key 'input-tensor-from-meta'"),
+        (DETECTOR + "input-tensor-from-meta=1", "line 8: input-tensor-from-meta: only 0"),
+        (DETECTOR + "net-scale=2", "line 8: the key 'net-scale'"),
         (DETECTOR + "offsets=1;2", "offsets"),
         (DETECTOR + "infer-dims=3;32.5;32", "infer-dims has 32.5"),
         (DETECTOR + "network-mode=fast", "network-mode"),
         (DETECTOR + "labelfile-path=absent.txt", "absent.txt"),
-        ("[property]\nmodel-engine-file=a.engine", "names no model"),
+        ("[property]\nmodel-engine-file=a.engine\ntlt-encoded-model=a.etlt", "names no model"),
     ],
     ids=lambda value: value.splitlines()[-1],
 )

@@ -235,6 +235,13 @@ def test_an_input_is_never_overwritten(kiln, tmp_path, picture, option):
     assert picture.read_bytes() == before
 
 
+@pytest.mark.parametrize("option", ["--draw", "--yolo", "--kitti"])
+def test_a_file_where_a_folder_is_wanted_is_bad_usage(kiln, tmp_path, picture, option):
+    (tmp_path / "taken").touch()
+    command = ["detect", *head_model(tmp_path, YOLO, RAW), picture, option, "taken", *CPU]
+    assert "taken" in kiln(*command, cwd=tmp_path, status=2).stderr
+
+
 @pytest.mark.parametrize(("threshold", "is_noted"), [(0.001, True), (0.5, False)])
 def test_a_threshold_below_the_ssd_layers_own_is_noted(
     kiln, find_case, corpus, threshold, is_noted

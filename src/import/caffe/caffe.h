@@ -49,8 +49,8 @@ struct kiln_caffe {
     kiln_caffemodel weights;
     kiln_map shared_blobs;  /* by `param { name }` */
     int64_t declared_batch; /* the first input's, in the file; 0 before that */
-    const char
-        *other_rank; /* says which input was given another rank, as a likely cause of errors */
+    /* Says which input was given another rank, as a likely cause of errors; or NULL. */
+    const char *other_rank;
     /* The layer being built. */
     const kiln_caffe_layer *layer;
     kiln_tensor **bottoms, **tops;
@@ -90,13 +90,13 @@ void kiln_caffe_end_blobs(kiln_caffe *c);
 kiln_caffe_layer_builder kiln_caffe_input, kiln_caffe_data;
 /* learned.c */
 kiln_caffe_layer_builder kiln_caffe_convolution, kiln_caffe_depthwise, kiln_caffe_deconvolution,
-    kiln_caffe_inner_product, kiln_caffe_batch_norm, kiln_caffe_scale, kiln_caffe_bias,
-    kiln_caffe_prelu;
+    kiln_caffe_inner_product, kiln_caffe_batch_norm, kiln_caffe_segnet_bn, kiln_caffe_scale,
+    kiln_caffe_bias, kiln_caffe_prelu;
 /* elementwise.c */
 kiln_caffe_layer_builder kiln_caffe_relu, kiln_caffe_relu6, kiln_caffe_elu, kiln_caffe_swish,
     kiln_caffe_clip, kiln_caffe_sigmoid, kiln_caffe_tanh, kiln_caffe_abs, kiln_caffe_bnll,
-    kiln_caffe_threshold, kiln_caffe_power, kiln_caffe_exp, kiln_caffe_log, kiln_caffe_dropout,
-    kiln_caffe_eltwise, kiln_caffe_axpy;
+    kiln_caffe_mish, kiln_caffe_threshold, kiln_caffe_power, kiln_caffe_exp, kiln_caffe_log,
+    kiln_caffe_dropout, kiln_caffe_eltwise, kiln_caffe_axpy;
 /* reshaping.c */
 kiln_caffe_layer_builder kiln_caffe_split, kiln_caffe_concat, kiln_caffe_slice, kiln_caffe_crop,
     kiln_caffe_reshape, kiln_caffe_flatten, kiln_caffe_tile, kiln_caffe_permute, kiln_caffe_shuffle;

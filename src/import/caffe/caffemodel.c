@@ -1,5 +1,7 @@
 #include "import/caffe/caffemodel.h"
 
+#include "base/half.h"
+
 #include <caffemodel.pb-c.h>
 
 static kiln_status index_layer(kiln_arena *arena, kiln_caffemodel *model, const char *name,
@@ -51,21 +53,44 @@ kiln_status kiln_stored_blob_shape(const kiln_stored_blob *blob, kiln_shape *out
     return kiln_shape_check(out_shape);
 }
 
+/* A blob's values in whichever field has them. */
+typedef struct stored_values {
+    const void *data;
+    size_t bytes, item_size; /* an item size of 0 is a type that is not a float */
+} stored_values;
+
+static stored_values find_values(const kiln_stored_blob *blob) {
+    static const size_t raw_sizes[] = {sizeof(double), sizeof(float), sizeof(uint16_t)};
+    if (blob->n_double_data)
+        return (stored_values){blob->double_data, blob->n_double_data * sizeof(double),
+                               sizeof(double)};
+    if (blob->n_data || !blob->raw_data.len)
+        return (stored_values){blob->data, blob->n_data * sizeof(float), sizeof(float)};
+    size_t type = (size_t)blob->raw_data_type;
+    return (stored_values){blob->raw_data.data, blob->raw_data.len,
+                           type < KILN_COUNT_OF(raw_sizes) ? raw_sizes[type] : 0};
+}
+
 kiln_status kiln_stored_blob_values(const kiln_stored_blob *blob, kiln_blob **out_values) {
     *out_values = NULL;
     kiln_shape shape;
     KILN_TRY(kiln_stored_blob_shape(blob, &shape));
-    size_t count = blob->n_double_data ? blob->n_double_data : blob->n_data;
-    if (count != (size_t)kiln_shape_elements(&shape))
-        return kiln_fail(KILN_BAD_INPUT, "a blob of shape %s holds %zu values%s",
-                         kiln_shape_name(&shape).text, count,
-                         count ? "" : " (NVCaffe's raw blobs are not supported)");
-    if (!blob->n_double_data)
-        return kiln_protobuf_share(blob->data, count * sizeof(float), out_values);
+    stored_values stored = find_values(blob);
+    size_t count = (size_t)kiln_shape_elements(&shape);
+    if (!stored.item_size)
+        return kiln_fail(KILN_UNSUPPORTED, "a blob has raw_data_type %d, which is not a float's",
+                         blob->raw_data_type);
+    if (stored.bytes != count * stored.item_size)
+        return kiln_fail(KILN_BAD_INPUT, "a blob of shape %s holds %zu values",
+                         kiln_shape_name(&shape).text, stored.bytes / stored.item_size);
+    if (stored.item_size == sizeof(float))
+        return kiln_protobuf_share(stored.data, stored.bytes, out_values);
     KILN_TRY(kiln_blob_create(count * sizeof(float), out_values));
     float *values = (*out_values)->data;
     for (size_t i = 0; i < count; i++)
-        values[i] = (float)blob->double_data[i];
+        values[i] = stored.item_size == sizeof(double)
+                        ? (float)((const double *)stored.data)[i]
+                        : kiln_half_to_float(((const uint16_t *)stored.data)[i]);
     return NULL;
 }
 

@@ -55,6 +55,11 @@ kiln_tensor *kiln_caffe_bnll(kiln_caffe *c, kiln_block settings, kiln_tensor *x)
     return kiln_emit_function(c->b, x, KILN_ACT_SOFTPLUS);
 }
 
+kiln_tensor *kiln_caffe_mish(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
+    (void)settings;
+    return kiln_emit_function(c->b, x, KILN_ACT_MISH);
+}
+
 kiln_tensor *kiln_caffe_threshold(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
     return activate(c, x, KILN_ACT_THRESHOLD, kiln_block_float(settings, "threshold", 0), 0);
 }

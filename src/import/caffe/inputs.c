@@ -32,10 +32,13 @@ static kiln_tensor *add_shaped_inputs(kiln_caffe *c, kiln_block block, const cha
     if (count > 1 && count != c->layer->top_count)
         return kiln_builder_fail(c->b, "has %d shapes for %d inputs", count, c->layer->top_count);
     kiln_field *field = kiln_block_first(block, key);
+    kiln_shape shape = {0};
     for (int top = 0; top < c->layer->top_count; top++) {
-        c->tops[top] = add_input(c, top, kiln_block_dims(kiln_field_block(block, field), 1));
-        if (count > 1)
+        if (field) {
+            shape = kiln_block_dims(kiln_field_block(block, field), 1);
             field = kiln_field_next(field);
+        }
+        c->tops[top] = add_input(c, top, shape);
     }
     return c->tops[0];
 }
@@ -81,8 +84,7 @@ static void record_transform(kiln_caffe *c, kiln_block transform) {
             mean = kiln_field_next(mean);
     }
     const char *mean_file = kiln_block_text(transform, "mean_file", NULL);
-    if (mean_file &&
-        !(picture->mean_file = kiln_arena_strndup(&graph->arena, mean_file, strlen(mean_file))))
+    if (mean_file && !(picture->mean_file = kiln_arena_strdup(&graph->arena, mean_file)))
         kiln_builder_check(c->b, kiln_no_memory());
     if (kiln_block_int(transform, "crop_size", 0, 0))
         picture->fit = KILN_FIT_CROP;
@@ -110,15 +112,15 @@ static kiln_shape picture_shape(kiln_block data, kiln_block transform) {
 static kiln_tensor *add_dummy_inputs(kiln_caffe *c, kiln_block data) {
     const kiln_field *dims[] = {kiln_block_first(data, "num"), kiln_block_first(data, "channels"),
                                 kiln_block_first(data, "height"), kiln_block_first(data, "width")};
+    if (!dims[1] || !dims[2] || !dims[3])
+        return kiln_builder_fail(c->b, "needs num, channels, height and width");
+    kiln_shape shape = {4};
     for (int top = 0; top < c->layer->top_count; top++) {
-        kiln_shape shape = {4};
-        for (int axis = 0; axis < 4; axis++) {
-            if (!dims[axis])
-                return kiln_builder_fail(c->b, "needs num, channels, height and width");
-            shape.dims[axis] = kiln_field_int(data, dims[axis], 1);
-            if (kiln_field_next(dims[axis]))
+        for (int axis = 0; axis < 4; axis++)
+            if (dims[axis]) {
+                shape.dims[axis] = kiln_field_int(data, dims[axis], 1);
                 dims[axis] = kiln_field_next(dims[axis]);
-        }
+            }
         c->tops[top] = add_input(c, top, shape);
     }
     return c->tops[0];

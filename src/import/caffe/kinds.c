@@ -15,6 +15,7 @@ static const kiln_caffe_kind kinds[] = {
     {"Deconvolution", "convolution_param", kiln_caffe_deconvolution, LEARNED, ANY, ANY},
     {"InnerProduct", "inner_product_param", kiln_caffe_inner_product, LEARNED},
     {"BatchNorm", "batch_norm_param", kiln_caffe_batch_norm, LEARNED},
+    {"BN", "bn_param", kiln_caffe_segnet_bn, LEARNED},
     {"Scale", "scale_param", kiln_caffe_scale, LEARNED, .extra_bottoms = 1},
     {"Bias", "bias_param", kiln_caffe_bias, LEARNED, .extra_bottoms = 1},
     {"PReLU", "prelu_param", kiln_caffe_prelu, LEARNED},
@@ -28,6 +29,7 @@ static const kiln_caffe_kind kinds[] = {
     {"TanH", "tanh_param", kiln_caffe_tanh},
     {"AbsVal", "", kiln_caffe_abs},
     {"BNLL", "", kiln_caffe_bnll},
+    {"Mish", "mish_param", kiln_caffe_mish},
     {"Threshold", "threshold_param", kiln_caffe_threshold},
     {"Power", "power_param", kiln_caffe_power},
     {"Exp", "exp_param", kiln_caffe_exp},
@@ -70,6 +72,8 @@ static const kiln_caffe_kind kinds[] = {
     {"Filter"},
     {"BatchReindex"},
     {"Parameter"},
+    {"ROIPooling"},
+    {"Yolov3DetectionOutput"},
 };
 
 /* Caffe and its forks have dozens of each, told by the end of their names. */

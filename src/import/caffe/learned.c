@@ -1,6 +1,8 @@
 /* Layers that have blobs. */
 #include "import/caffe/caffe.h"
 
+#include <math.h>
+
 static kiln_tensor *take(kiln_caffe *c, kiln_block settings, kiln_shape shape,
                          const char *filler_key, float default_value) {
     return kiln_caffe_take_blob(
@@ -147,30 +149,77 @@ static bool require_channels(kiln_caffe *c, const kiln_tensor *x) {
     return !c->b->status;
 }
 
+/* BatchNorm's blobs. The third is the weight of the sums that the first two are. */
+enum {
+    MEAN,
+    VARIANCE,
+    SUM_WEIGHT,
+    GAMMA,
+    BETA,
+    BATCH_NORM_BLOBS
+};
+
+/* NVCaffe can keep the Scale layer's blobs in the BatchNorm. */
+static bool has_own_scale(kiln_block settings) {
+    return kiln_block_bool(settings, "scale_bias", false) ||
+           kiln_block_has(settings, "scale_filler");
+}
+
+static kiln_tensor *normalize_by_batch(kiln_builder *b, kiln_tensor *x, float epsilon) {
+    unsigned axes = kiln_caffe_axes_from(x, 0) & ~KILN_CHANNEL_AXIS;
+    kiln_attrs attrs = {.normalize = {KILN_NORMALIZE_STANDARD, axes, epsilon}};
+    return kiln_emit(b, KILN_OP_NORMALIZE, &attrs, &x, 1);
+}
+
+static kiln_tensor *normalize_by_blobs(kiln_builder *b, kiln_tensor *x, kiln_tensor *const *blobs,
+                                       float epsilon) {
+    for (int i = 0; i < BATCH_NORM_BLOBS; i++)
+        if (blobs[i] && !blobs[i]->values)
+            return kiln_emit_batch_norm(b, x, NULL);
+    kiln_batch_norm norm = {kiln_tensor_floats(blobs[MEAN]),
+                            kiln_tensor_floats(blobs[VARIANCE]),
+                            kiln_tensor_floats(blobs[GAMMA]),
+                            kiln_tensor_floats(blobs[BETA]),
+                            1,
+                            epsilon};
+    float weight = kiln_tensor_floats(blobs[SUM_WEIGHT])[0];
+    if (blobs[GAMMA]) /* NVCaffe stores averages, and has a least epsilon */
+        norm.epsilon = fmaxf(epsilon, 1e-5f);
+    else
+        norm.statistics_factor = weight == 0 ? 0 : 1.0 / weight;
+    return kiln_emit_batch_norm(b, x, &norm);
+}
+
 kiln_tensor *kiln_caffe_batch_norm(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
-    if (kiln_block_bool(settings, "scale_bias", false))
-        kiln_builder_check(c->b,
-                           kiln_fail(KILN_UNSUPPORTED, "NVCaffe's scale_bias is not supported"));
     if (!require_channels(c, x))
         return x;
     float epsilon = kiln_block_float(settings, "eps", 1e-5f);
-    bool uses_stored = kiln_block_bool(settings, "use_global_stats", true);
-    kiln_tensor *blobs[3] = {0}; /* mean, variance, and the weight of the sums that they are */
-    for (int i = 0; i < 3 && (uses_stored || c->stored || !c->job->weights.bytes); i++)
-        blobs[i] = kiln_caffe_take_blob(c, KILN_SHAPE(i < 2 ? x->shape.dims[1] : 1),
+    /* Other forks ignore that filler, so the weights have the last word. */
+    bool scales = has_own_scale(settings) && (!c->stored || c->stored->blob_count != GAMMA);
+    bool uses_stored = kiln_block_bool(settings, "use_global_stats", true) || scales;
+    kiln_tensor *blobs[BATCH_NORM_BLOBS] = {0};
+    int count = scales ? BATCH_NORM_BLOBS : GAMMA;
+    for (int i = 0; i < count && (uses_stored || c->stored || !c->job->weights.bytes); i++)
+        blobs[i] = kiln_caffe_take_blob(c, KILN_SHAPE(i == SUM_WEIGHT ? 1 : x->shape.dims[1]),
                                         (kiln_caffe_filler){{c->b}});
-    if (!uses_stored) {
-        unsigned axes = kiln_caffe_axes_from(x, 0) & ~KILN_CHANNEL_AXIS;
-        kiln_attrs attrs = {.normalize = {KILN_NORMALIZE_STANDARD, axes, epsilon}};
-        return kiln_emit(c->b, KILN_OP_NORMALIZE, &attrs, &x, 1);
-    }
-    if (c->b->status || !blobs[0]->values || !blobs[1]->values || !blobs[2]->values)
-        return kiln_emit_batch_norm(c->b, x, NULL);
-    float weight = kiln_tensor_floats(blobs[2])[0];
-    kiln_batch_norm norm = {kiln_tensor_floats(blobs[0]), kiln_tensor_floats(blobs[1]),
-                            .statistics_factor = weight == 0 ? 0 : 1.0 / weight,
-                            .epsilon = epsilon};
-    return kiln_emit_batch_norm(c->b, x, &norm);
+    return uses_stored ? normalize_by_blobs(c->b, x, blobs, epsilon)
+                       : normalize_by_batch(c->b, x, epsilon);
+}
+
+/* Many forks have a BN, with different blobs and formulas. Only SegNet's says which it is. */
+kiln_tensor *kiln_caffe_segnet_bn(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
+    if (!kiln_block_enum(settings, "bn_mode", "LEARN INFERENCE", 0))
+        kiln_builder_check(
+            c->b,
+            kiln_fail(KILN_UNSUPPORTED, "only SegNet's BN is supported, with bn_mode: INFERENCE"));
+    if (!kiln_caffe_require_image(c, x))
+        return x;
+    kiln_shape stored = KILN_SHAPE(1, x->shape.dims[1], 1, 1), flat = KILN_SHAPE(x->shape.dims[1]);
+    kiln_tensor *scale =
+        kiln_emit_reshape(c->b, take(c, settings, stored, "scale_filler", 1), flat);
+    kiln_tensor *shift =
+        kiln_emit_reshape(c->b, take(c, settings, stored, "shift_filler", 0), flat);
+    return kiln_emit_affine(c->b, x, scale, shift);
 }
 
 /* The run of x's axes that a Scale's or a Bias's operand covers. */

@@ -1,6 +1,7 @@
 #include "import/caffe/prototxt.h"
 
 #include "base/text.h"
+#include "import/limits.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@ typedef struct parser {
     kiln_arena *arena;
     const char *at, *end; /* *end is 0 */
     int line;
+    int settings; /* so far */
 } parser;
 
 /* ---- Tokens ---- */
@@ -94,14 +96,14 @@ static kiln_status read_strings(parser *p, kiln_text *text) {
     for (char quote; (quote = peek(p)) == '"' || quote == '\''; p->at++)
         for (p->at++; *p->at != quote;) {
             char c = *p->at;
-            if (!c || c == '\n' || (c == '\\' && !p->at[1]))
+            if (!c || c == '\n' || c == '\r' || (c == '\\' && !p->at[1]))
                 return kiln_fail(KILN_BAD_INPUT, "a string has no closing quote");
             p->at++;
             if (c == '\\')
                 c = read_escape(p);
             kiln_text_append(text, &c, 1);
         }
-    return text->failed ? kiln_no_memory() : NULL;
+    return NULL;
 }
 
 static kiln_status read_scalar(parser *p, const char **out_value) {
@@ -109,10 +111,8 @@ static kiln_status read_scalar(parser *p, const char **out_value) {
         return read_word(p, "a value", out_value);
     kiln_text text = {0};
     kiln_status status = read_strings(p, &text);
-    if (!status && !(*out_value = kiln_arena_strndup(p->arena, text.data, text.length)))
-        status = kiln_no_memory();
-    kiln_text_free(&text);
-    return status;
+    *out_value = kiln_arena_take_text(p->arena, &text);
+    return status || *out_value ? status : kiln_no_memory();
 }
 
 /* ---- Fields. `tail` is where the next one is linked in. ---- */
@@ -120,6 +120,7 @@ static kiln_status read_scalar(parser *p, const char **out_value) {
 static kiln_status read_message(parser *p, kiln_field *message, char closer, int depth);
 
 static kiln_status read_value(parser *p, const char *name, kiln_field ***tail, int depth) {
+    KILN_TRY(kiln_count_within(&p->settings, KILN_MAX_SETTINGS, "settings"));
     kiln_field *field = KILN_NEW(p->arena, kiln_field, 1);
     if (!field)
         return kiln_no_memory();
@@ -143,8 +144,8 @@ static kiln_status read_field(parser *p, kiln_field ***tail, int depth) {
     }
     if (!accept_mark(p, '['))
         return read_value(p, name, tail, depth);
-    if (accept_mark(p, ']'))
-        return NULL;
+    if (accept_mark(p, ']')) /* it makes no field, but its name took memory */
+        return kiln_count_within(&p->settings, KILN_MAX_SETTINGS, "settings");
     do
         KILN_TRY(read_value(p, name, tail, depth));
     while (accept_mark(p, ','));

@@ -76,8 +76,6 @@ static kiln_status append_layer(kiln_caffe *c, kiln_caffe_layer layer, const cha
         return kiln_no_memory();
     if (layer.kind && layer.kind->type)
         layer.type = layer.kind->type;
-    if (layers->count == KILN_MAX_LAYERS)
-        return kiln_fail(KILN_UNSUPPORTED, "past the limit of %d layers", KILN_MAX_LAYERS);
     KILN_TRY(kiln_builder_take_status(c->b));
     return KILN_APPEND(c->scratch, *layers, layer);
 }
@@ -182,6 +180,8 @@ static void drop_training(kiln_caffe *c, kiln_caffe_layers *layers) {
 
 kiln_status kiln_caffe_select_layers(kiln_caffe *c, kiln_block net, kiln_caffe_layers *out_layers) {
     *out_layers = (kiln_caffe_layers){0};
+    if (kiln_block_count(net, "layer") + kiln_block_count(net, "layers") > KILN_MAX_LAYERS)
+        return kiln_fail(KILN_UNSUPPORTED, "is past the limit of %d layers", KILN_MAX_LAYERS);
     net_state state = read_state(c, net);
     const kiln_field *input = kiln_block_first(net, "input");
     if (input) {

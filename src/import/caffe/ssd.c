@@ -153,6 +153,7 @@ kiln_tensor *kiln_caffe_detection_output(kiln_caffe *c, kiln_block settings, kil
         .score_threshold = kiln_block_float(settings, "confidence_threshold", -FLT_MAX),
         .nms_threshold = kiln_block_float(nms, "nms_threshold", 0.3f),
         .eta = kiln_block_float(nms, "eta", 1),
+        .clips = kiln_block_bool(settings, "clip", false), /* OpenCV's addition */
     };
     kiln_block_refuse_unread(nms);
     if (attrs.background >= attrs.classes)

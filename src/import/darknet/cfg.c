@@ -1,6 +1,6 @@
 #include "import/darknet/cfg.h"
 
-#include "import/format.h"
+#include "import/limits.h"
 #include "import/lines.h"
 
 #include <string.h>
@@ -14,49 +14,50 @@ static void tidy_line(char *line) {
     *out = '\0';
 }
 
-static void lower_case(char *text) {
-    for (; *text; text++)
-        if (*text >= 'A' && *text <= 'Z')
-            *text += 'a' - 'A';
-}
+typedef struct parser {
+    kiln_arena *arena;
+    kiln_cfg *cfg;
+    kiln_lines lines;
+    int layers, settings; /* so far */
+} parser;
 
-static kiln_status add_section(kiln_arena *arena, char *text, int line, kiln_cfg *cfg) {
+static kiln_status add_section(parser *p, char *text) {
     char *end = strchr(text, ']');
     if (!end || end[1])
         return kiln_fail(KILN_BAD_INPUT, "'%.60s' is not a section heading", text);
-    if (cfg->count > KILN_MAX_LAYERS)
-        return kiln_fail(KILN_UNSUPPORTED, "past the limit of %d layers", KILN_MAX_LAYERS);
+    if (p->cfg->count) /* the first is [net] */
+        KILN_TRY(kiln_count_within(&p->layers, KILN_MAX_LAYERS, "layers"));
     *end = '\0';
-    lower_case(text);
-    return KILN_APPEND(arena, *cfg, (kiln_cfg_section){text + 1, line});
+    return KILN_APPEND(p->arena, *p->cfg,
+                       (kiln_cfg_section){kiln_lower_case(text + 1), p->lines.number});
 }
 
-static kiln_status add_line(kiln_arena *arena, char *text, int line, kiln_cfg *cfg) {
+static kiln_status add_line(parser *p, char *text) {
     tidy_line(text);
     if (!text[0])
         return NULL;
     if (text[0] == '[')
-        return add_section(arena, text, line, cfg);
-    if (!cfg->count)
+        return add_section(p, text);
+    if (!p->cfg->count)
         return kiln_fail(KILN_BAD_INPUT, "'%.60s' comes before the [net] section", text);
     char *equals = strchr(text, '=');
     if (!equals || !equals[1])
         return NULL; /* Darknet takes the key to be absent */
+    KILN_TRY(kiln_count_within(&p->settings, KILN_MAX_SETTINGS, "settings"));
     *equals = '\0';
-    lower_case(text);
-    if (strcmp(text, "tree") != 0) /* the one value that is a path */
-        lower_case(equals + 1);
-    kiln_cfg_section *section = &cfg->items[cfg->count - 1];
-    return KILN_APPEND(arena, section->settings, (kiln_cfg_setting){text, equals + 1, line});
+    if (strcmp(kiln_lower_case(text), "tree") != 0) /* the one value that is a path */
+        kiln_lower_case(equals + 1);
+    kiln_cfg_section *section = &p->cfg->items[p->cfg->count - 1];
+    return KILN_APPEND(p->arena, section->settings,
+                       (kiln_cfg_setting){text, equals + 1, p->lines.number});
 }
 
 kiln_status kiln_cfg_parse(kiln_arena *arena, const kiln_blob *bytes, kiln_cfg *out_cfg) {
     *out_cfg = (kiln_cfg){0};
-    kiln_lines lines;
-    KILN_TRY(kiln_lines_start(arena, bytes, &lines));
-    for (char *text; (text = kiln_lines_next(&lines));)
-        KILN_TRY(
-            kiln_annotate(add_line(arena, text, lines.number, out_cfg), "line %d", lines.number));
+    parser p = {arena, out_cfg};
+    KILN_TRY(kiln_lines_start(arena, bytes, &p.lines));
+    for (char *text; (text = kiln_lines_next(&p.lines));)
+        KILN_TRY(kiln_annotate(add_line(&p, text), "line %d", p.lines.number));
     return NULL;
 }
 

@@ -26,9 +26,8 @@ static void read_anchors(kiln_darknet *d, const kiln_tensor *x, int entries, kil
                           (int)x->shape.dims[1]);
         return;
     }
-    float *anchors = KILN_NEW(d->scratch, float, 2 * head->boxes);
-    if (!anchors)
-        kiln_builder_check(d->b, kiln_no_memory());
+    kiln_tensor *table;
+    float *anchors = kiln_add_floats(d->b, KILN_SHAPE(head->boxes, 2), &table);
     for (int i = 0; anchors && i < 2 * head->boxes; i++) {
         int anchor = mask ? (int)mask[i / 2] : i / 2, place = 2 * anchor + i % 2;
         if (anchor < 0 || anchor >= total)

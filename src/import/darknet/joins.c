@@ -122,22 +122,23 @@ static kiln_tensor *shortcut_term(kiln_builder *b, kiln_tensor *sum, kiln_tensor
 
 typedef struct shortcut_weights {
     int64_t per_input; /* 0 for none, 1, or the channel count */
-    double *values;    /* [input][per_input], normalised across the inputs */
+    float *values;     /* [input][per_input], normalised across the inputs */
 } shortcut_weights;
 
 static void normalize_weights(const float *stored, int inputs, bool softmax,
                               shortcut_weights weights) {
-    for (int64_t c = 0; c < weights.per_input; c++) {
-        double *column = weights.values + c, largest = -INFINITY, sum = 1e-4;
-        for (int64_t i = 0; i < inputs * weights.per_input; i += weights.per_input) {
+    int64_t step = weights.per_input, end = inputs * step;
+    for (int64_t c = 0; c < step; c++) {
+        float *column = weights.values + c, largest = -INFINITY, sum = 1e-4f;
+        for (int64_t i = 0; i < end; i += step) {
             column[i] = stored ? stored[i + c] : 1; /* training starts from 1 */
-            largest = fmax(largest, column[i]);
+            largest = fmaxf(largest, column[i]);
         }
-        for (int64_t i = 0; i < inputs * weights.per_input; i += weights.per_input) {
-            column[i] = softmax ? exp(column[i] - largest) : fmax(column[i], 0.001);
+        for (int64_t i = 0; i < end; i += step) {
+            column[i] = softmax ? expf(column[i] - largest) : fmaxf(column[i], 0.001f);
             sum += column[i];
         }
-        for (int64_t i = 0; i < inputs * weights.per_input; i += weights.per_input)
+        for (int64_t i = 0; i < end; i += step)
             column[i] /= sum;
     }
 }
@@ -155,11 +156,10 @@ static shortcut_weights take_shortcut_weights(kiln_darknet *d, int inputs, int64
                           method);
     shortcut_weights weights = {per_channel ? channels : 1};
     const float *stored = kiln_darknet_take_floats(d, inputs * weights.per_input);
-    weights.values = KILN_NEW(d->scratch, double, inputs *weights.per_input);
-    if (!weights.values) {
-        kiln_builder_check(d->b, kiln_no_memory());
+    kiln_tensor *table;
+    weights.values = kiln_add_floats(d->b, KILN_SHAPE(inputs, weights.per_input), &table);
+    if (!weights.values)
         return (shortcut_weights){0};
-    }
     normalize_weights(stored, inputs, softmax, weights);
     return weights;
 }
@@ -170,7 +170,7 @@ static kiln_tensor *weigh(kiln_builder *b, kiln_tensor *x, shortcut_weights weig
     kiln_tensor *scale;
     float *values = kiln_add_floats(b, KILN_SHAPE(x->shape.dims[1]), &scale);
     for (int64_t c = 0; values && c < x->shape.dims[1]; c++)
-        values[c] = (float)weights.values[input * weights.per_input + c % weights.per_input];
+        values[c] = weights.values[input * weights.per_input + c % weights.per_input];
     return kiln_emit_affine(b, x, scale, NULL);
 }
 

@@ -34,13 +34,16 @@ static kiln_tensor *normalize(kiln_darknet *d, kiln_tensor *x,
     return kiln_emit_batch_norm(d->b, x, parameters->norm.beta ? &parameters->norm : NULL);
 }
 
+static bool normalizes_filters(kiln_darknet *d) {
+    return kiln_darknet_flag(d, "batch_normalize") || kiln_darknet_flag(d, "cbn");
+}
+
 static kiln_darknet_parameters take_filters(kiln_darknet *d, int filters, kiln_shape shape) {
-    bool normalizes = kiln_darknet_flag(d, "batch_normalize") || kiln_darknet_flag(d, "cbn");
     int loaded = kiln_darknet_int(d, "numload", 0, 0);
     if (loaded && loaded != filters)
         kiln_builder_fail(d->b, "numload=%d does not give values to its %d filters", loaded,
                           filters);
-    kiln_darknet_parameters parameters = take_bias(d, filters, normalizes);
+    kiln_darknet_parameters parameters = take_bias(d, filters, normalizes_filters(d));
     take_statistics(d, filters, &parameters);
     parameters.weights = kiln_darknet_take_weights(d, shape);
     if (kiln_darknet_flag(d, "flipped"))
@@ -52,7 +55,7 @@ static kiln_darknet_parameters share_filters(kiln_darknet *d, kiln_shape shape) 
     int reference = kiln_darknet_int(d, "share_index", 0, -KILN_DARKNET_MAX_SETTING);
     int owner = kiln_darknet_resolve(d, "share_index", reference);
     kiln_darknet_parameters parameters = d->layers[owner].parameters;
-    bool normalizes = kiln_darknet_flag(d, "batch_normalize") || kiln_darknet_flag(d, "cbn");
+    bool normalizes = normalizes_filters(d);
     if (!parameters.weights || !kiln_shape_equal(&parameters.weights->shape, &shape) ||
         parameters.normalizes != normalizes)
         parameters.weights = kiln_builder_fail(

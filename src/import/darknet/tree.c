@@ -11,8 +11,9 @@ static kiln_status parse_parents(kiln_darknet *d, const kiln_blob *bytes, int64_
     kiln_graph *graph = d->b->graph;
     kiln_lines lines;
     KILN_TRY(kiln_lines_start(d->scratch, bytes, &lines));
-    graph->metadata.class_parents.count = 0;
     for (char *line; (line = kiln_lines_next(&lines));) {
+        if (!*kiln_cut_comment(line))
+            continue;
         char *number = line + strcspn(line, " \t"), *end;
         long parent = strtol(number, &end, 10);
         if (end == number || parent < -1 || parent >= graph->metadata.class_parents.count)
@@ -88,6 +89,8 @@ kiln_tensor *kiln_darknet_class_softmax(kiln_darknet *d, kiln_tensor *x) {
     const char *path = kiln_darknet_text(d, "tree", NULL);
     if (!path || d->b->status)
         return kiln_emit_softmax(d->b, x, 1);
+    if (d->b->graph->metadata.class_parents.count)
+        return kiln_builder_fail(d->b, "an earlier layer has a tree too, and only one may");
     int classes = (int)x->shape.dims[1];
     if (!kiln_builder_check(d->b, read_parents(d, path, classes)))
         return x;
