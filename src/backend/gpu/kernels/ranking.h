@@ -46,8 +46,10 @@ FUNCTION number value_of(CONTEXT, int start, int member) {
 
 /* Past the line's end, a rank below all others. */
 FUNCTION rank rank_of(key value, uint member) {
-    const rank real = {LAST_WINS ? member + 1 : MEMBER_COUNT - member, value}, none = {0, 0};
-    return member < MEMBER_COUNT ? real : none;
+    const int tie = LAST_WINS ? member + 1 : MEMBER_COUNT - member;
+    const bool exists = LAST_WINS ? tie <= MEMBER_COUNT : tie > 0;
+    const rank result = {exists ? (uint)tie : 0, exists ? value : 0};
+    return result;
 }
 
 FUNCTION key load_key(CONTEXT, int start, uint member) {

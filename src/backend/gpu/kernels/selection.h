@@ -56,8 +56,6 @@ FUNCTION rank rank_in_round(CONTEXT, const stock *from, uint first, int i) {
  * bin of one digit, the first thread that of the highest. */
 #define BITS_IN(x) (32 - (int)clz((uint)(x)))
 #define DIGIT_BITS BITS_IN(THREADS - 1)
-#define VALUE_BITS (8 * (int)sizeof(key))
-#define VALUE_DIGITS CEIL_DIV(VALUE_BITS, DIGIT_BITS)
 
 /* How many steps of 2^shift a rank lies above the cut. */
 FUNCTION int digit_of(rank r, rank cut, bool is_in_tie, int shift) {
@@ -71,12 +69,12 @@ FUNCTION int digit_of(rank r, rank cut, bool is_in_tie, int shift) {
 FUNCTION rank find_cut(CONTEXT, const stock *from, int least, int most,
                        LOCAL selection_board *board) {
     rank cut = from->lowest, next;
-    int reached = most + 1;
+    bool is_in_tie = false;
+    int shift = 8 * sizeof(key);
     NO_UNROLL
-    for (int place = 1; reached > most; place++) {
-        const bool is_in_tie = place > VALUE_DIGITS;
-        const int top = is_in_tie ? VALUE_DIGITS * DIGIT_BITS + BITS_IN(MEMBER_COUNT) : VALUE_BITS;
-        const int shift = GREATER(top - place * DIGIT_BITS, 0);
+    for (int reached = most + 1; reached > most;) {
+        is_in_tie |= shift == 0;
+        shift = max((shift ? shift : BITS_IN(MEMBER_COUNT)) - DIGIT_BITS, 0);
         board->bins[THREAD_ID] = 0;
         BARRIER();
         EACH_FROM (next, from, cut)
