@@ -89,12 +89,52 @@ void kiln_blob_prefer_huge_pages(const kiln_blob *blob) {
         madvise(blob->data, blob->size, MADV_HUGEPAGE);
 }
 
-void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size) {
-    if ((blob->parent ? blob->parent : blob)->storage != KILN_BLOB_FILE)
-        return;
+static size_t page_bytes(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void advise(const kiln_blob *blob, size_t offset, size_t size, int advice) {
     char *start = (char *)blob->data + offset;
-    size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
-    madvise(start - into_page, size + into_page, MADV_DONTNEED);
+    size_t into_page = (uintptr_t)start % page_bytes();
+    madvise(start - into_page, size + into_page, advice);
+}
+
+void kiln_blob_populate(const kiln_blob *blob, size_t offset, size_t size) {
+    const int populate_write =
+        23; /* from Linux 5.14; older headers lack it, and kernels refuse it */
+    if (blob->storage == KILN_BLOB_PAGES && size >= 16 * page_bytes())
+        advise(blob, offset, size, populate_write);
+}
+
+/* Moves the donor's last whole pages, so that what is left of it is still one mapping. */
+static kiln_status move_pages(kiln_blob *donor, kiln_blob *heir, size_t *offset) {
+    size_t page = page_bytes(), first = (*offset + page - 1) / page, end = heir->size / page;
+    size_t pages = (donor->size + page - 1) / page;
+    if (first >= end)
+        return NULL;
+    size_t moved = pages - 1 < end - first ? pages - 1 : end - first, kept = pages - moved;
+    char *from = (char *)donor->data + kept * page, *to = (char *)heir->data + first * page;
+    /* Only a lack of memory can stop a move after it has unmapped its destination. */
+    if (mremap(from, moved * page, moved * page, MREMAP_MAYMOVE | MREMAP_FIXED, to) == MAP_FAILED)
+        return errno == ENOMEM ? kiln_no_memory() : NULL;
+    donor->size = kept * page;
+    *offset = (first + moved) * page;
+    return NULL;
+}
+
+kiln_status kiln_blob_release_into(kiln_blob *blob, kiln_blob *heir, size_t *offset) {
+    kiln_blob *owner = blob->parent ? blob->parent : blob;
+    bool frees_pages =
+        blob->references == 1 && owner->references == 1 && owner->storage == KILN_BLOB_PAGES;
+    kiln_status status =
+        frees_pages && heir->storage == KILN_BLOB_PAGES ? move_pages(owner, heir, offset) : NULL;
+    kiln_blob_release(blob);
+    return status;
+}
+
+void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size) {
+    if ((blob->parent ? blob->parent : blob)->storage == KILN_BLOB_FILE)
+        advise(blob, offset, size, MADV_DONTNEED);
 }
 
 kiln_blob *kiln_blob_retain(kiln_blob *blob) {

@@ -36,6 +36,14 @@ kiln_status kiln_blob_borrow(const void *data, size_t size, kiln_blob **out_blob
  * and in a virtual machine a fresh huge page can take longer to get than its small pages would. */
 void kiln_blob_prefer_huge_pages(const kiln_blob *blob);
 
+/* Says that a range of a new blob is about to be filled. Its pages come faster together. */
+void kiln_blob_populate(const kiln_blob *blob, size_t offset, size_t size);
+
+/* Releases a blob. Pages that this frees move into `heir`, a new blob, from `*offset` on, which is
+ * several times faster than freeing them and getting new ones. `*offset` moves to their end. They
+ * keep their contents, so the heir is no longer zeroed. After a failure it can only be released. */
+kiln_status kiln_blob_release_into(kiln_blob *blob, kiln_blob *heir, size_t *offset);
+
 /* Says that a range will not be read again soon. If it is part of a file it stops counting as
  * resident memory, and stays readable. */
 void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size);

@@ -95,6 +95,7 @@ static header *allocate_blob(decoding *state, size_t size) {
     kiln_status_free(kiln_blob_create(BLOB_ALIGNMENT + size, &blob));
     if (!blob)
         return NULL;
+    kiln_blob_populate(blob, 0, blob->size);
     header *start = (header *)((char *)blob->data + BLOB_ALIGNMENT) - 1;
     start->blob = blob;
     return start;

@@ -5,6 +5,7 @@
 #include "support/expect.h"
 #include "support/run.h"
 
+#include <fenv.h>
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
@@ -116,9 +117,58 @@ static void denormals_are_zero_only_inside_a_run(void **state) {
     assert_true(smallest / 2 > 0);
 }
 
+static void the_callers_rounding_is_ignored_and_kept(void **state) {
+    fesetround(FE_UPWARD);
+    bool is_same = gives_expected(((fixture *)*state)->callers);
+    volatile float one = 1;
+    volatile float sum = one + FLT_MIN;
+    fesetround(FE_TONEAREST);
+    assert_true(is_same);
+    assert_true(sum > 1);
+}
+
 static void weights_are_dropped_once_packed(void **state) {
     const kiln_graph *graph = ((fixture *)*state)->program->plan->graph;
     assert_int_equal(kiln_host_constant_bytes(graph), 0);
+}
+
+/* Large layers, so that the pages of one's weights are reused for the next one's. */
+static void reused_pages_give_right_answers(void **state) {
+    (void)state;
+    const int64_t channels[] = {700, 333, 601, 250, 403};
+    kiln_builder b = {0};
+    KILN_EXPECT_OK(kiln_graph_create(&b.graph));
+    kiln_begin_layer(&b, "convs", "test");
+    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, channels[0], 2, 2));
+    for (size_t i = 1; i < KILN_COUNT_OF(channels); i++) {
+        kiln_tensor *w;
+        KILN_EXPECT_OK(kiln_graph_add_constant(
+            b.graph, KILN_FLOAT32, &KILN_SHAPE(channels[i], channels[i - 1], 1, 1), &w));
+        kiln_random_fill(i, -0.1f, 0.1f, w->values->data, channels[i] * channels[i - 1]);
+        x = kiln_emit_conv(&b, x, w, NULL, kiln_square_window(1, 1, 0), 1);
+    }
+    kiln_add_output(&b, "y", x);
+    KILN_EXPECT_OK(kiln_builder_take_status(&b));
+    KILN_EXPECT_OK(kiln_graph_link(b.graph));
+    kiln_arena arena = {0};
+    void **inputs, **expected;
+    KILN_EXPECT_OK(kiln_test_make_inputs(&arena, b.graph, 1, &inputs));
+    KILN_EXPECT_OK(kiln_test_evaluate(&arena, b.graph, inputs, &expected));
+
+    kiln_device *device;
+    kiln_program *program;
+    kiln_session *session;
+    float output[403 * 2 * 2];
+    KILN_EXPECT_OK(kiln_test_open_device("cpu", 2, &device));
+    KILN_EXPECT_OK(cpu->compile(device, b.graph, &(kiln_compile_options){0}, &program));
+    KILN_EXPECT_OK(cpu->create_session(program, &session));
+    KILN_EXPECT_OK(
+        cpu->submit(session, &(kiln_bindings){(const void **)inputs, (void *[]){output}}));
+    KILN_EXPECT_OK(kiln_test_compare(x, expected[x->id], output, KILN_PRECISION_FP32));
+    cpu->destroy_session(session);
+    cpu->destroy_program(program);
+    cpu->close(device);
+    kiln_arena_free(&arena);
 }
 
 static void bad_options_are_named(void **state) {
@@ -142,6 +192,8 @@ int main(void) {
         WITH_PROGRAM(a_forked_child_runs),
         WITH_PROGRAM(denormals_are_zero_only_inside_a_run),
         WITH_PROGRAM(weights_are_dropped_once_packed),
+        WITH_PROGRAM(the_callers_rounding_is_ignored_and_kept),
+        cmocka_unit_test(reused_pages_give_right_answers),
         cmocka_unit_test(bad_options_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

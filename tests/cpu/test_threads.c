@@ -1,12 +1,18 @@
-/* The default thread count, on made-up cgroup trees and real affinity masks. */
+/* The default thread count, on made-up cgroup trees and real affinity masks; and crews. */
+#include "backend/crew.h"
 #include "backend/host_threads.h"
 #include "base/file.h"
 
 #include <ftw.h>
+#include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -73,10 +79,84 @@ static void affinity_limits_the_default(void **state) {
     assert_int_equal(threads, 1);
 }
 
+static void count_task(void *context, int64_t index) {
+    ((int *)context)[index]++;
+}
+
+static void each_task_runs_once(void **state) {
+    (void)state;
+    enum {
+        JOBS = 2000,
+        TASKS = 13
+    };
+    for (int size = 1; size <= 5; size += 2) {
+        kiln_crew *crew;
+        int counts[TASKS] = {0};
+        assert_null(kiln_crew_create(size, size > 3, &crew));
+        for (int job = 0; job < JOBS; job++)
+            kiln_crew_share(crew, count_task, counts, TASKS);
+        kiln_crew_destroy(crew);
+        for (int i = 0; i < TASKS; i++)
+            assert_int_equal(counts[i], JOBS);
+    }
+}
+
+static _Atomic pthread_t helper_thread;
+static atomic_bool is_held, may_go_on;
+
+static void meet_helper(void *context, int member) {
+    (void)context;
+    if (member > 0)
+        helper_thread = pthread_self();
+    while (!helper_thread)
+        sched_yield();
+}
+
+static void hold_thread(int signal_number) {
+    (void)signal_number;
+    for (is_held = true; !may_go_on;)
+        sleep(0);
+}
+
+static void an_absent_helper_delays_nothing(void **state) {
+    (void)state;
+    kiln_crew *crew;
+    int counts[2] = {0};
+    assert_null(kiln_crew_create(2, true, &crew));
+    kiln_crew_run(crew, meet_helper, NULL);
+    signal(SIGUSR1, hold_thread);
+    pthread_kill(helper_thread, SIGUSR1);
+    while (!is_held)
+        sched_yield();
+    alarm(20);
+    kiln_crew_share(crew, count_task, counts, 2);
+    alarm(0);
+    may_go_on = true;
+    kiln_crew_destroy(crew);
+    assert_int_equal(counts[0] + counts[1], 2);
+}
+
+static void idle_helpers_sleep(void **state) {
+    (void)state;
+    kiln_crew *crew;
+    int counts[2] = {0};
+    assert_null(kiln_crew_create(2, false, &crew));
+    for (int job = 0; job < 100; job++)
+        kiln_crew_share(crew, count_task, counts, 2);
+    clock_t start = clock();
+    usleep(200000);
+    double busy_seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+    kiln_crew_destroy(crew);
+    assert_true(busy_seconds < 0.05);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quota_is_the_least_on_the_way_up),
         cmocka_unit_test(affinity_limits_the_default),
+        cmocka_unit_test(each_task_runs_once),
+        cmocka_unit_test(an_absent_helper_delays_nothing),
+        cmocka_unit_test(idle_helpers_sleep),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -51,7 +51,8 @@ kiln_cpu_target kiln_cpu_target_at(const kiln_cpu_conv *conv, const kiln_cpu_par
                                    const kiln_cpu_panel *panel, int64_t pixel, int step);
 
 /* Copies a range of the depth from the graph's weights, times the scale, into
- * out[tap * tap_stride + (k - first) * width + column]. Leaves the padding columns alone. */
+ * out[tap * tap_stride + (k - first) * width + column]. Leaves the padding columns alone: they may
+ * hold anything, and their sums are never stored. */
 void kiln_cpu_gather_weights(const kiln_cpu_conv *conv, const kiln_cpu_panel *panel, int first,
                              int count, float *out, int64_t tap_stride);
 /* The usual `pack`: [tap][depth][width]. */

@@ -2,7 +2,13 @@
  * that a kernel's prefetching runs on into the next layer. */
 #include "backend/cpu/conv.h"
 
+/* Weights are turned over in blocks of this many channels, by this many values of each. */
 #define BLOCK 64
+#define BLOCK_ROWS 128
+/* The channels read together. Their runs may all fall in one set of the cache. */
+#define STREAMS 8
+/* What one page table covers, so that threads do not meet on its lock. */
+#define POPULATED_BYTES (2 << 20)
 /* A task packs about this many weights. */
 #define TASK_FLOATS (1 << 17)
 
@@ -12,20 +18,39 @@ typedef struct destination {
     int64_t tap_stride, width;
 } destination;
 
+/* out[row][BLOCK] = runs[column][row]. The runs are too short for the hardware to fetch ahead. */
+static void turn_block(const kiln_cpu_kernels *kernels, const float *runs, int64_t run_stride,
+                       int rows, int columns, float *out) {
+    for (int c = 0; c < columns; c += STREAMS) {
+        for (int next = c + STREAMS; next < c + 2 * STREAMS; next++) {
+            const float *run = runs + next % columns * run_stride + (next < columns ? 0 : rows);
+            for (int r = 0; r < rows; r += KILN_CPU_MAX_LANES)
+                __builtin_prefetch(run + r, 0, 2);
+        }
+        kernels->copy(&(kiln_cpu_copy){.rows = rows,
+                                       .columns = kiln_min(STREAMS, columns - c),
+                                       .out = out + c,
+                                       .in = runs + c * run_stride,
+                                       .out_strides = {BLOCK, 1},
+                                       .in_strides = {1, run_stride}});
+    }
+}
+
 /* Scales and places `count` values for each of `columns` output channels. */
 static void place_runs(const kiln_cpu_conv *conv, const float *runs, int64_t run_stride,
                        int64_t count, int channel, int columns, destination to) {
     const float *scale = kiln_tensor_floats(conv->stage.node->inputs[KILN_CONV_SCALE]);
-    float block[BLOCK][BLOCK];
+    float block[BLOCK_ROWS][BLOCK], scales[BLOCK];
+    for (int c = 0; c < columns; c++)
+        scales[c] = scale ? scale[channel + c] : 1;
     int tap = 0;
-    for (int64_t done = 0; done < count; done += BLOCK) {
-        int rows = kiln_min(BLOCK, count - done);
-        conv->stage.kernels->copy(
-            &(kiln_cpu_copy){rows, columns, block[0], runs + done, {BLOCK, 1}, {1, run_stride}});
+    for (int64_t done = 0; done < count; done += BLOCK_ROWS) {
+        int rows = kiln_min(BLOCK_ROWS, count - done);
+        turn_block(conv->stage.kernels, runs + done, run_stride, rows, columns, block[0]);
         for (int r = 0; r < rows; r++) {
             float *out = to.out + (conv->tap_places ? conv->tap_places[tap] : tap) * to.tap_stride;
             for (int c = 0; c < columns; c++)
-                out[c] = scale ? block[r][c] * scale[channel + c] : block[r][c];
+                out[c] = block[r][c] * scales[c];
             if (++tap == conv->taps) {
                 tap = 0;
                 to.out += to.width;
@@ -96,16 +121,37 @@ static void pack_conv(const kiln_cpu_conv *conv, kiln_crew *crew) {
     }
 }
 
-/* `packed_uses` counts, by tensor id, the readers that no longer need a constant. */
-static void drop_constants(const kiln_node *node, int *packed_uses) {
+typedef struct byte_range {
+    const kiln_blob *blob;
+    int64_t first, end;
+} byte_range;
+
+static void populate_part(void *context, int64_t part) {
+    const byte_range *range = context;
+    int64_t first = range->first + part * POPULATED_BYTES;
+    kiln_blob_populate(range->blob, first, kiln_min(POPULATED_BYTES, range->end - first));
+}
+
+static void populate(const kiln_blob *blob, int64_t first, int64_t end, kiln_crew *crew) {
+    if (first < end)
+        kiln_crew_share(crew, populate_part, &(byte_range){blob, first, end},
+                        kiln_ceil_div(end - first, POPULATED_BYTES));
+}
+
+/* `packed_uses` counts, by tensor id, the readers that no longer need a constant. The pages of a
+ * dropped one go to the packed weights, which have none yet from byte `*unmapped` on. */
+static kiln_status drop_constants(const kiln_cpu_program *program, const kiln_node *node,
+                                  int *packed_uses, size_t *unmapped) {
     for (int slot = KILN_CONV_WEIGHTS; slot <= KILN_CONV_SLOPE; slot++) {
         kiln_tensor *constant = node->inputs[slot];
         if (constant && ++packed_uses[constant->id] == constant->readers.count &&
             !constant->is_output) {
-            kiln_blob_release(constant->values);
+            kiln_blob *values = constant->values;
             constant->values = NULL;
+            KILN_TRY(kiln_blob_release_into(values, program->weights, unmapped));
         }
     }
+    return NULL;
 }
 
 static int64_t packed_floats(const kiln_cpu_conv *conv) {
@@ -114,7 +160,6 @@ static int64_t packed_floats(const kiln_cpu_conv *conv) {
 
 kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observer) {
     const kiln_graph *graph = program->host.base.plan->graph;
-    kiln_crew *crew = kiln_host_device_of(&program->host)->crews[0];
     int *packed_uses = KILN_NEW(kiln_cpu_arena(program), int, graph->tensors.count);
     if (!packed_uses)
         return kiln_no_memory();
@@ -123,12 +168,16 @@ kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observ
         total += packed_floats(program->convs.items[i]);
     KILN_TRY(kiln_blob_create(total * sizeof(float), &program->weights));
 
+    kiln_crew *crew = kiln_host_device_of(&program->host)->crews[0];
+    size_t unmapped = 0;
     for (int i = 0; i < program->convs.count; i++) {
         kiln_cpu_conv *conv = program->convs.items[i];
         conv->weights = (float *)program->weights->data + done;
-        pack_conv(conv, crew);
-        drop_constants(conv->stage.node, packed_uses);
         done += packed_floats(conv);
+        populate(program->weights, unmapped, done * sizeof(float), crew);
+        pack_conv(conv, crew);
+        unmapped = kiln_max(unmapped, done * sizeof(float));
+        KILN_TRY(drop_constants(program, conv->stage.node, packed_uses, &unmapped));
         KILN_TRY(kiln_progress(observer, "packing weights", done, total));
     }
     program->host.base.weight_bytes = program->weights->size + kiln_host_constant_bytes(graph);

@@ -16,10 +16,13 @@
 #define MOST_TILES 64
 
 /* Cycles of one core, for each transformed weight. */
-#define BLENDING_CYCLES 0.3   /* to make it from raw ones */
+#define BLENDING_CYCLES 0.3   /* to make it from raw ones, if they are 3x3 */
 #define READING_CYCLES 0.06   /* to read it once more, from a cache */
-#define STORING_CYCLES 0.08   /* a price on the memory that it takes */
+#define STORING_CYCLES 0.04   /* a price on the memory that it takes */
 #define STREAMING_CYCLES 0.36 /* for it to come from main memory, which all threads wait on */
+
+/* To start one product, or one transform. */
+#define CALL_CYCLES 55
 
 /* The tile size decides the rounding, so it is chosen for this many threads, whatever there are. */
 #define TYPICAL_THREADS 3
@@ -318,9 +321,11 @@ static candidate estimate(const kiln_cpu_conv *conv, const kiln_cpu_winograd_for
     double out_vectors = (double)conv->groups * conv->group_vectors;
     double weights = points * conv->depth * out_vectors * lanes;
 
-    double transforming = tiles * (points * (in_vectors + out_vectors) * form->side / 2 + 100);
-    double multiplying = tiles * points * out_vectors * (conv->depth + 4) / 2;
-    double raw = multiplying + weights * blocks * BLENDING_CYCLES;
+    double transforming = tiles * (points * (in_vectors + out_vectors) * form->side / 2 +
+                                   CALL_CYCLES * 2 * conv->groups);
+    double multiplying = tiles * points * out_vectors * (conv->depth + 4) / 2 +
+                         points * blocks * stage->panels * CALL_CYCLES;
+    double raw = multiplying + weights * blocks * BLENDING_CYCLES * (form->size - 1) / 2;
     double transformed = fmax(multiplying, weights * threads * STREAMING_CYCLES) +
                          weights * (blocks * READING_CYCLES + STORING_CYCLES);
     bool is_transformed = may_transform && transformed < raw;

@@ -52,10 +52,26 @@ INLINE void pool_channels(const kiln_cpu_pool_row *row, int64_t at, int rows, in
                     is_max);
 }
 
+/* Maxima of windows of a constant size that lie inside the image. Returns the first pixel left. */
+INLINE int pool_interior(const kiln_cpu_pool_row *row, int first, int size) {
+    int64_t last_start = row->in_width - size + row->pad;
+    int64_t end = last_start / row->stride + 1 < row->out_width ? last_start / row->stride + 1
+                                                                : row->out_width;
+    int64_t at = ((int64_t)first * row->stride - row->pad) * row->in_pitch;
+    for (int x = first; x < end; x++, at += row->stride * row->in_pitch)
+        pool_channels(row, at, size, size, 0, row->out + x * row->out_pitch, true);
+    return end;
+}
+
 INLINE void pool_pixels(const kiln_cpu_pool_row *row, bool is_max) {
-    for (int x = 0; x < row->out_width; x++) {
+    int square = is_max && row->rows == row->size && row->dilation == 1 ? row->size : 0;
+    for (int x = 0; x < row->out_width;) {
         int64_t start = (int64_t)x * row->stride - row->pad;
         tap_range inside = taps_within(row, start, 0, row->in_width);
+        if (inside.count == square && (square == 2 || square == 3)) {
+            x = square == 2 ? pool_interior(row, x, 2) : pool_interior(row, x, 3);
+            continue;
+        }
         float scale = 0;
         if (!is_max) {
             tap_range counted = taps_within(row, start, row->counted_first, row->counted_end);
@@ -63,13 +79,8 @@ INLINE void pool_pixels(const kiln_cpu_pool_row *row, bool is_max) {
             scale = cells > 0 ? 1 / cells : 0;
         }
         int64_t at = (start + (int64_t)inside.first * row->dilation) * row->in_pitch;
-        float *out = row->out + x * row->out_pitch;
-        if (is_max && row->rows == 2 && inside.count == 2)
-            pool_channels(row, at, 2, 2, scale, out, is_max);
-        else if (is_max && row->rows == 3 && inside.count == 3)
-            pool_channels(row, at, 3, 3, scale, out, is_max);
-        else
-            pool_channels(row, at, row->rows, inside.count, scale, out, is_max);
+        pool_channels(row, at, row->rows, inside.count, scale, row->out + x++ * row->out_pitch,
+                      is_max);
     }
 }
 
