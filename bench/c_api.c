@@ -14,6 +14,7 @@
 
 enum {
     CALLS = 2000,
+    FILL_BYTE = 0x3c, /* four of them are the float 0.0115 */
     MAX_PORTS = 16,
     MAX_THREADS = 64
 };
@@ -29,8 +30,10 @@ static void check(kiln_status status) {
     require(!status, status ? kiln_status_message(status) : "");
 }
 
+/* Memory that was never written would all be one cached page. */
 static void *allocate_on_host(size_t bytes) {
-    return calloc(1, bytes);
+    void *pointer = malloc(bytes);
+    return pointer ? memset(pointer, FILL_BYTE, bytes) : NULL;
 }
 
 /* The driver's calls give 0 for success. */
@@ -51,11 +54,11 @@ static void *allocate_on_gpu(size_t bytes) {
                             sizeof symbols / sizeof *symbols, &cuda));
     void *primary = NULL, *pointer = NULL;
     bool failed = cuda.retain_context(&primary, 0) || cuda.set_context(primary) ||
-                  cuda.allocate(&pointer, bytes) || cuda.fill(pointer, 0, bytes);
+                  cuda.allocate(&pointer, bytes) || cuda.fill(pointer, FILL_BYTE, bytes);
     return failed ? NULL : pointer;
 }
 
-/* Prints a JSON array of each call's microseconds, on zeros. The buffers last until the exit. */
+/* Prints a JSON array of each call's microseconds. The buffers last until the exit. */
 static void time_calls(const kiln_engine *engine, kiln_context *context, bool on_gpu) {
     static void *buffers[2 * MAX_PORTS];
     kiln_engine_info info = kiln_engine_describe(engine);

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -54,21 +55,16 @@ def compare_calls(model: str, args: argparse.Namespace) -> None:
     lines = run(args.c_api, "calls", args.device, model).splitlines()
     in_c = [statistics.median(json.loads(line)) for line in lines]
     engine = kiln.Engine(model, device=args.device, threads=1, tune=False, seeded_weights=True)
-    array = np.full(engine.inputs[0].shape, 0, np.float32)
-    rows = {"NumPy arrays": (in_c[0], median_microseconds(lambda: engine.run(array)))}
+    inputs = {"NumPy": np.full(engine.inputs[0].shape, 0.0115, np.float32)}
     if args.device == "cuda":
         import torch
 
-        tensor = torch.from_numpy(array).cuda()
-        out = engine.run(tensor)
-        rows["CUDA tensors, out="] = (
-            in_c[1],
-            median_microseconds(lambda: engine.run(tensor, out=out)),
-        )
-        rows["CUDA tensors, new"] = in_c[1], median_microseconds(lambda: engine.run(tensor))
+        inputs["PyTorch"] = torch.from_numpy(inputs["NumPy"]).cuda()
     print(f"{model} on {engine.device}, with {len(engine.outputs)} output(s)")
-    for name, (c, python) in rows.items():
-        print(f"  {name:20} C {c:7.1f} µs, Python {python:7.1f} µs, {python - c:+.1f}")
+    for (name, x), c in zip(inputs.items(), in_c, strict=True):
+        into_old = median_microseconds(partial(engine.run, x, out=engine.run(x)))
+        into_new = median_microseconds(partial(engine.run, x))
+        print(f"  C {c:7.1f} µs; {name} {into_old - c:+.1f} with out=, {into_new - c:+.1f} without")
 
 
 def compare_pictures(args: argparse.Namespace) -> None:

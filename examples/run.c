@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void print_largest(kiln_array output) {
     if (output.dtype != KILN_FLOAT32 || output.bytes == 0)
@@ -19,18 +20,17 @@ static void print_largest(kiln_array output) {
 
 static kiln_status run_on_zeros(const kiln_engine *engine, kiln_context *context) {
     kiln_engine_info info = kiln_engine_describe(engine);
-    void **inputs = calloc(info.input_count, sizeof *inputs);
+    const void **inputs = calloc(info.input_count, sizeof *inputs);
+    if (!inputs)
+        abort();
+    /* Any memory would do. On a GPU the context's own saves a copy. */
     for (int i = 0; i < info.input_count; i++)
-        if (!inputs || !(inputs[i] = calloc(1, kiln_engine_input(engine, i, 0).bytes)))
-            abort();
+        inputs[i] = memset(kiln_context_input_buffer(context, i, 0), 0,
+                           kiln_engine_input(engine, i, 0).bytes);
 
-    kiln_request request = {.inputs = (const void *const *)inputs};
-    kiln_status status = kiln_context_run(context, &request);
+    kiln_status status = kiln_context_run(context, &(kiln_request){.inputs = inputs});
     for (int i = 0; !status && i < info.output_count; i++)
         print_largest(kiln_context_output(context, i));
-
-    for (int i = 0; i < info.input_count; i++)
-        free(inputs[i]);
     free(inputs);
     return status;
 }

@@ -24,6 +24,14 @@ class Port(NamedTuple):
     dtype: str
 
 
+def checked_output(array: Any, port: Port) -> Any:
+    name, shape, dtype = port
+    is_writable = isinstance(array, np.ndarray) and array.flags.carray
+    if not is_writable or array.shape != shape or array.dtype != dtype:
+        raise ValueError(f"'{name}' must be a writable, contiguous {dtype} array of shape {shape}")
+    return array
+
+
 def filled_part(array: NDArray[Any], shape: Shape) -> NDArray[Any]:
     """An output such as SSD's detections fills only as many rows as were found."""
     return array.ravel()[: math.prod(shape)].reshape(shape)
@@ -67,17 +75,15 @@ class Engine:
     def run(self, inputs: Any, *, out: Any = None) -> dict[str, Any]:
         """Runs an array, or a dict of arrays by name, of any batch up to the engine's largest.
 
-        It gives new NumPy arrays by output name. DLPack tensors on a GPU are read where they lie,
-        and give tensors there: those of `out`, or else new ones of PyTorch or CuPy.
+        It gives the outputs by name: new arrays, or those of `out`. DLPack tensors on a GPU are
+        read where they lie, and give tensors there. All but PyTorch's and CuPy's need `out`.
         """
         if self._only_times:
             raise ValueError(f"{self.model} has no weights: give them, or seeded_weights=True")
         values = in_port_order(inputs, self.inputs, "inputs")
         if library_of(type(values[0])).is_on_gpu(values[0]):
             return self._run_on_gpu(values, out)
-        if out is not None:
-            raise ValueError("`out` is for tensors on a GPU")
-        return self._run_on_host(values)
+        return self._run_on_host(values, out)
 
     @overload
     def detect(self, pictures: Picture) -> list[Box]: ...
@@ -129,14 +135,18 @@ class Engine:
 
     # These two are the cost of a call, so they use loops: a comprehension is a call of its own.
 
-    def _run_on_host(self, values: list[Any]) -> dict[str, Any]:
+    def _run_on_host(self, values: list[Any], out: Any) -> dict[str, Any]:
         arrays, shapes, results = [], [], {}
         for i, value in enumerate(values):
             arrays.append(library_of(type(value)).dense_on_host(value, self.inputs[i].dtype))
             shapes.append(arrays[i].shape)
         batch, ports = self._fit(tuple(shapes))
-        for name, shape, dtype in ports:
-            results[name] = np.empty(shape, dtype)
+        if out is None:
+            for name, shape, dtype in ports:
+                results[name] = np.empty(shape, dtype)
+        else:
+            for i, array in enumerate(in_port_order(out, ports, "outputs")):
+                results[ports[i].name] = checked_output(array, ports[i])
 
         context = self._contexts.take()
         filled = _native.run_on_host(context, batch, [*arrays, *results.values()])

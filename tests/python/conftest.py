@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 
+import numpy as np
 import pytest
 
 from harness import PROGRAM
@@ -16,3 +17,14 @@ if not importlib.util.find_spec("kiln"):
 def program(kiln):
     """The program, under a name that does not hide the module."""
     return kiln
+
+
+@pytest.fixture(scope="module")
+def case(find_case):
+    """A network with several outputs, and an input of batch 2."""
+    return find_case("caffe-conv-group-dilation")
+
+
+@pytest.fixture(scope="module")
+def x(case):
+    return np.load(case.path("input"))

@@ -11,47 +11,12 @@ import numpy as np
 import pytest
 
 import kiln
-from harness import TOLERANCE, disagreement, targets
-
-needs_cuda = pytest.mark.skipif(
-    not any(target.device == "cuda:0" for target in targets()), reason="there is no CUDA device"
-)
-
-
-class Lender:
-    """An array that offers only DLPack, as another library's does."""
-
-    def __init__(self, array):
-        self._array = array
-        self.shape = array.shape
-
-    def __dlpack__(self, **options):
-        return self._array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self._array.__dlpack_device__()
-
-
-@pytest.fixture(scope="module")
-def case(find_case):
-    """A network with several outputs, and an input of batch 2."""
-    return find_case("caffe-conv-group-dilation")
-
-
-@pytest.fixture(scope="module")
-def x(case):
-    return np.load(case.path("input"))
+from binding import Lender, assert_close
 
 
 @pytest.fixture(scope="module")
 def engine(case):
     return kiln.Engine(*case.files, device="cpu", batch=4, threads=1)
-
-
-def assert_close(outputs, expected):
-    assert outputs.keys() == expected.keys()
-    for name, array in outputs.items():
-        assert disagreement(array, expected[name]) <= TOLERANCE["fp32"]
 
 
 def test_describes_itself(engine, case, x, program):
@@ -103,6 +68,16 @@ def test_a_result_outlives_the_next_run_and_the_engine(case, x):
     del engine
     gc.collect()
     assert_close(first, case.expected())
+
+
+def test_writes_into_the_callers_arrays(engine, case, x):
+    out = {name: np.zeros_like(array) for name, array in case.expected().items()}
+    outputs = engine.run(x, out=out)
+    assert all(outputs[name] is out[name] for name in out)
+    assert_close(out, case.expected())
+    for spoil in (np.asfortranarray, np.float64, lambda a: a[:1], lambda a: a.astype(">f4"), list):
+        with pytest.raises(ValueError, match="writable, contiguous float32"):
+            engine.run(x, out={name: spoil(array) for name, array in out.items()})
 
 
 def test_threads_share_an_engine(engine, x):
@@ -199,66 +174,3 @@ def test_takes_torchs_host_tensors(engine, case, x):
     torch = pytest.importorskip("torch")
     tensor = torch.from_numpy(x).contiguous(memory_format=torch.channels_last).requires_grad_()
     assert_close(engine.run(tensor), case.expected())
-
-
-@needs_cuda
-class TestOnTheGpu:
-    @pytest.fixture(scope="class")
-    def engine(self, case):
-        return kiln.Engine(*case.files, device="cuda", precision="fp32", batch=(2, 4), tune=False)
-
-    @pytest.fixture
-    def torch(self):
-        return pytest.importorskip("torch")
-
-    @pytest.fixture
-    def source(self, torch, x):
-        return torch.from_numpy(x).cuda()
-
-    def assert_close(self, tensors, expected):
-        assert_close({name: tensor.cpu().numpy() for name, tensor in tensors.items()}, expected)
-
-    @pytest.mark.parametrize("form", [lambda tensor: tensor, Lender], ids=["torch", "dlpack"])
-    def test_waits_for_the_callers_stream(self, engine, case, torch, source, form):
-        out = {name: tensor.zero_() for name, tensor in engine.run(source).items()}
-        torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            # The input is written late, on a stream that does not wait for the default one.
-            late = torch.zeros_like(source)
-            torch.cuda._sleep(200_000_000)
-            late.copy_(source)
-            engine.run(form(late), out=out)
-        self.assert_close(out, case.expected())
-
-    def test_takes_any_form_of_tensor(self, engine, case, torch, source):
-        unaligned = torch.cat([source.new_zeros(1), source.flatten()])[1:].view_as(source)
-        channels_last = source.contiguous(memory_format=torch.channels_last)
-        for form in (unaligned, channels_last, source.double(), source.clone().requires_grad_()):
-            self.assert_close(engine.run(form), case.expected())
-
-    def test_pads_a_smaller_batch(self, engine, case, source):
-        self.assert_close(engine.run(source[1:]), {k: v[1:] for k, v in case.expected().items()})
-
-    def test_a_result_outlives_the_next_run(self, engine, case, source):
-        first = engine.run(source)
-        engine.run(source * 0)
-        self.assert_close(first, case.expected())
-
-    def test_gives_cupys_arrays_for_cupys(self, engine, case, x):
-        outputs = engine.run(pytest.importorskip("cupy").asarray(x))
-        assert_close({name: array.get() for name, array in outputs.items()}, case.expected())
-
-    def test_refuses_tensors_that_do_not_fit(self, engine, case, source):
-        outputs = engine.run(source)
-        for spoil, cause in (
-            (lambda tensor: tensor.half(), "must be contiguous float32"),
-            (lambda tensor: tensor[:1], "must be contiguous float32"),
-            (lambda tensor: tensor.mT.contiguous().mT, "must be contiguous float32"),
-            (lambda tensor: tensor.cpu(), "not in CUDA's memory"),
-        ):
-            with pytest.raises(ValueError, match=cause):
-                engine.run(source, out={name: spoil(value) for name, value in outputs.items()})
-        with pytest.raises(TypeError, match="pass `out`"):
-            engine.run(Lender(source))
-        with pytest.raises(ValueError, match="the engine is on cpu"):
-            kiln.Engine(*case.files, device="cpu", batch=2).run(source)
