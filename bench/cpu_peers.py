@@ -7,7 +7,8 @@ The peers are installed from PyPI on first use, in an environment of their own. 
 kiln's answers. All then take turns, for several rounds, and the median round counts.
 
 A ratio is the fastest peer's figure over kiln's. Memory and time to the first answer are those of
-a process that loads the model and runs it once; a peer is not charged for Python and NumPy.
+a process that loads the model and runs it once; a peer is not charged for Python and NumPy, and
+nobody for ending the process.
 """
 
 import argparse
@@ -59,25 +60,20 @@ def peer_versions(python: Path, peers: list[str]) -> str:
 def first_kiln_answer(kiln: Path, folder: Path, options: list[str]) -> Result:
     files = ["--input", str(folder / "input.npy"), "--output-dir", str(folder / "kiln")]
     start = time.perf_counter()
-    process = subprocess.Popen([kiln, "run", *options, *files], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
+    with subprocess.Popen([kiln, "run", *options, *files], stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        process.stdout.readline()  # it lists the outputs once they are written
+        first_ms = (time.perf_counter() - start) * 1000
+        process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit("kiln could not run the model")
-    return Result((time.perf_counter() - start) * 1000, usage.ru_maxrss / 1024)
+    return Result(first_ms, usage.ru_maxrss / 1024)
 
 
 def time_kiln(kiln: Path, options: list[str], seconds: float) -> float:
-    command = [
-        str(kiln),
-        "time",
-        *options,
-        "--duration",
-        str(seconds),
-        "--no-ceilings",
-        "--json",
-        "-",
-    ]
+    command = [str(kiln), "time", *options, f"--duration={seconds}", "--no-ceilings", "--json=-"]
     return float(json.loads(subprocess.check_output(command))["latency_ms"]["median"])
 
 

@@ -9,7 +9,6 @@ A peer is imported only where it is used, so that it is not charged for the othe
 
 import json
 import re
-import shutil
 import statistics
 import sys
 import time
@@ -30,8 +29,8 @@ def prepare(folder: Path, model: Path, batch: int) -> None:
     from topology import read
 
     if model.suffix == ".onnx":
-        shutil.copy(model, folder / "model.onnx")
-        graph = onnx.load(model).graph
+        converted = onnx.load(model)  # with any weights that lie in other files
+        graph = converted.graph
         constants = {tensor.name for tensor in graph.initializer}
         (port,) = (value for value in graph.input if value.name not in constants)
         shape = [dim.dim_value or batch for dim in port.type.tensor_type.shape.dim]
@@ -39,9 +38,9 @@ def prepare(folder: Path, model: Path, batch: int) -> None:
         net = read(model)
         converted = to_onnx(net, batch)
         graph = converted.graph
-        onnx.save(converted, folder / "model.onnx")
         write_ncnn(net, folder / "model.param", folder / "model.bin")
         shape = [batch, *net.nodes[0].shape]
+    onnx.save(converted, folder / "model.onnx")
     (folder / "outputs.json").write_text(json.dumps([value.name for value in graph.output]))
     np.save(folder / "input.npy", np.random.default_rng(1).random(shape, np.float32))
 

@@ -48,78 +48,78 @@ def pool_end_pads(net: Net, node: Node) -> list[int]:
     ]
 
 
+class Writer:
+    """Gathers a graph's nodes and constants."""
+
+    def __init__(self, net: Net) -> None:
+        self.net = net
+        self.weights = seeded_weights(net)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def constant(self, values: Any, dtype: Any = np.float32) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def op(self, kind: str, *inputs: str, **attrs: Any) -> str:
+        name = f"t{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [name], **attrs))
+        return name
+
+    def parameters(self) -> list[str]:
+        return [self.constant(values) for values in next(self.weights)]
+
+    def layer(self, node: Node, inputs: list[str]) -> str:
+        """Without its activation."""
+        x, a = inputs[0], node.attrs
+        if node.op in ("conv", "maxpool"):
+            window = {"kernel_shape": [a["k"]] * 2, "strides": [a["stride"]] * 2}
+            pads = [a["pad"]] * 2
+            if node.op == "maxpool":
+                return self.op("MaxPool", x, pads=pads + pool_end_pads(self.net, node), **window)
+            return self.op(
+                "Conv", x, *self.parameters(), pads=pads * 2, group=a["groups"], **window
+            )
+        if node.op == "fc":
+            return self.op("Gemm", self.op("Flatten", x), *self.parameters(), transB=1)
+        if node.op == "slice":
+            bounds = (a["start"], a["start"] + node.shape[0], 1)
+            return self.op("Slice", x, *(self.constant([b], np.int64) for b in bounds))
+        if node.op == "upsample":
+            _, height, width = self.net.nodes[node.inputs[0]].shape
+            scales = self.constant([1, 1, node.shape[1] / height, node.shape[2] / width])
+            modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            return self.op("Resize", x, "", scales, **modes)
+        if node.op not in PLAIN_OPS:
+            raise ValueError(f"the peers' models cannot have a layer of kind {node.op}")
+        kind, attrs = PLAIN_OPS[node.op]
+        return self.op(kind, *inputs, **attrs)
+
+    def activation(self, kind: str, x: str) -> None:
+        if kind == "swish":
+            self.op("Mul", x, self.op("Sigmoid", x))
+        elif kind != "linear":
+            self.op(ACTS[kind], x, **({"alpha": 0.1} if kind == "leaky" else {}))
+
+
 def to_onnx(net: Net, batch: int) -> onnx.ModelProto:
-    weights = seeded_weights(net)
-    nodes: list[onnx.NodeProto] = []
-    constants: list[onnx.TensorProto] = []
-
-    def constant(values: Any, dtype: Any = np.float32) -> str:
-        constants.append(numpy_helper.from_array(np.asarray(values, dtype), f"c{len(constants)}"))
-        return str(constants[-1].name)
-
-    def op(kind: str, *inputs: str, **attrs: Any) -> str:
-        nodes.append(helper.make_node(kind, inputs, [f"t{len(nodes)}"], **attrs))
-        return str(nodes[-1].output[0])
-
+    writer = Writer(net)
     names = ["input"]
-    for n in net.nodes[1:]:
-        xs, a = [names[i] for i in n.inputs], n.attrs
-        _, h, w = net.nodes[n.inputs[0]].shape
-        if n.op in ("conv", "fc"):
-            params = [constant(values) for values in next(weights)]
-        if n.op == "conv":
-            y = op(
-                "Conv",
-                xs[0],
-                *params,
-                strides=[a["stride"]] * 2,
-                pads=[a["pad"]] * 4,
-                group=a["groups"],
-                kernel_shape=[a["k"]] * 2,
-            )
-        elif n.op == "fc":
-            y = op("Gemm", op("Flatten", xs[0]), *params, transB=1)
-        elif n.op == "maxpool":
-            y = op(
-                "MaxPool",
-                xs[0],
-                kernel_shape=[a["k"]] * 2,
-                strides=[a["stride"]] * 2,
-                pads=[a["pad"], a["pad"], *pool_end_pads(net, n)],
-            )
-        elif n.op == "slice":
-            bounds = (a["start"], a["start"] + n.shape[0], 1)
-            y = op("Slice", xs[0], *(constant([b], np.int64) for b in bounds))
-        elif n.op == "upsample":
-            y = op(
-                "Resize",
-                xs[0],
-                "",
-                constant([1, 1, n.shape[1] / h, n.shape[2] / w]),
-                coordinate_transformation_mode="asymmetric",
-                nearest_mode="floor",
-            )
-        elif n.op not in PLAIN_OPS:
-            raise ValueError(f"the peers' models cannot have a layer of kind {n.op}")
-        else:
-            kind, attrs = PLAIN_OPS[n.op]
-            y = op(kind, *xs, **attrs)
-        if n.act == "swish":
-            op("Mul", y, op("Sigmoid", y))
-        elif n.act != "linear":
-            op(ACTS[n.act], y, **({"alpha": 0.1} if n.act == "leaky" else {}))
-        nodes[-1].output[0] = f"n{len(names)}"
-        names.append(nodes[-1].output[0])
+    for node in net.nodes[1:]:
+        writer.activation(node.act, writer.layer(node, [names[i] for i in node.inputs]))
+        names.append(f"n{len(names)}")
+        writer.nodes[-1].output[0] = names[-1]
 
     def value(name: str, shape: Any = None) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
     graph = helper.make_graph(
-        nodes,
+        writer.nodes,
         "net",
         [value("input", [batch, *net.nodes[0].shape])],
         [value(names[i]) for i in net.outputs()],
-        constants,
+        writer.constants,
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     return onnx.shape_inference.infer_shapes(model)

@@ -1,14 +1,16 @@
 kiln_require(cpuinfo cpuinfo.h libcpuinfo-dev)
 
 target_sources(kiln_core PRIVATE
-  backend.c chain.c conv.c deconv.c dense.c depthwise.c direct.c elementwise.c lines.c
-  lower.c machine.c matmul.c pack.c folded.c prologue.c stem.c shuffle.c spatial.c stage.c team.c winograd.c)
+  backend.c chain.c conv.c deconv.c dense.c depthwise.c direct.c elementwise.c folded.c lines.c
+  lower.c machine.c map.c matmul.c pack.c prologue.c shuffle.c spatial.c stage.c stem.c team.c
+  winograd.c)
 
 # The kernels are compiled once for each instruction set; machine.c chooses among them at run time.
 function(kiln_add_cpu_kernels isa)
   add_library(kiln_${isa}_kernels OBJECT
-    kernels/copy.c kernels/depthwise.c kernels/elementwise.c kernels/folded.c kernels/gemm.c kernels/lines.c
-    kernels/sliding.c kernels/sparse.c kernels/spatial.c kernels/table.c kernels/winograd.c)
+    kernels/copy.c kernels/depthwise.c kernels/elementwise.c kernels/folded.c kernels/gemm.c
+    kernels/lines.c kernels/sliding.c kernels/sparse.c kernels/spatial.c kernels/table.c
+    kernels/winograd.c)
   target_include_directories(kiln_${isa}_kernels PRIVATE
                              $<TARGET_PROPERTY:kiln_core,INCLUDE_DIRECTORIES>)
   target_compile_definitions(kiln_${isa}_kernels PRIVATE _GNU_SOURCE KILN_ISA_$<UPPER_CASE:${isa}>)

@@ -187,13 +187,16 @@ typedef enum kiln_cpu_formula {
     KILN_CPU_MUL_ADD,    /* x * p + q */
 } kiln_cpu_formula;
 
-/* A copy with any strides: between rows, then between columns. */
-typedef struct kiln_cpu_copy {
-    int rows, columns;
-    float *out;
-    const float *in;
-    int64_t out_strides[2], in_strides[2];
-} kiln_cpu_copy;
+/* Floats with any strides. */
+typedef struct kiln_cpu_matrix {
+    float *data;
+    int64_t row_stride, column_stride;
+} kiln_cpu_matrix;
+
+static inline kiln_cpu_matrix kiln_cpu_corner(kiln_cpu_matrix m, int64_t row, int64_t column) {
+    m.data += row * m.row_stride + column * m.column_stride;
+    return m;
+}
 
 /* Lines that are each reduced or normalised. Either the lines lie side by side and their elements
  * a stride apart, or the elements lie side by side and the lines a stride apart. A reduction gives
@@ -236,7 +239,7 @@ typedef struct kiln_cpu_kernels {
 
     void (*activate)(const kiln_activation *activation, const kiln_cpu_block *block);
     void (*combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
-    void (*copy)(const kiln_cpu_copy *copy);
+    void (*copy)(int rows, int columns, const kiln_cpu_matrix *to, const kiln_cpu_matrix *from);
     void (*shuffle)(const kiln_cpu_pick *picks, const kiln_cpu_block *block);
 
     /* `divisor` is for a mean. */

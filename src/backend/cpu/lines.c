@@ -59,25 +59,23 @@ static void apply(const lines_job *job, const kiln_cpu_kernels *kernels, kiln_cp
 
 static void apply_turned(const lines_job *job, const kiln_cpu_worker *worker,
                          kiln_cpu_lines lines) {
-    float *before = worker->scratch, *after = before + TURNED_LINES * lines.length;
+    kiln_cpu_matrix before = {worker->scratch, TURNED_LINES, 1};
+    kiln_cpu_matrix after = kiln_cpu_corner(before, lines.length, 0);
     int out_length = job->node->op == KILN_OP_REDUCE ? 1 : lines.length;
     for (int first = 0; first < lines.count; first += TURNED_LINES) {
         int count = kiln_min(TURNED_LINES, lines.count - first);
-        worker->kernels->copy(&(kiln_cpu_copy){lines.length,
-                                               count,
-                                               before,
-                                               lines.in + first * lines.in_stride,
-                                               {TURNED_LINES, 1},
-                                               {1, lines.in_stride}});
-        apply(
-            job, worker->kernels,
-            (kiln_cpu_lines){count, lines.length, true, before, after, TURNED_LINES, TURNED_LINES});
-        worker->kernels->copy(&(kiln_cpu_copy){out_length,
-                                               count,
-                                               lines.out + first * lines.out_stride,
-                                               after,
-                                               {1, lines.out_stride},
-                                               {TURNED_LINES, 1}});
+        kiln_cpu_matrix in = {(float *)lines.in + first * lines.in_stride, 1, lines.in_stride};
+        kiln_cpu_matrix out = {lines.out + first * lines.out_stride, 1, lines.out_stride};
+        worker->kernels->copy(lines.length, count, &before, &in);
+        apply(job, worker->kernels,
+              (kiln_cpu_lines){.count = count,
+                               .length = lines.length,
+                               .side_by_side = true,
+                               .in = before.data,
+                               .out = after.data,
+                               .in_stride = TURNED_LINES,
+                               .out_stride = TURNED_LINES});
+        worker->kernels->copy(out_length, count, &out, &after);
     }
 }
 

@@ -16,14 +16,9 @@ typedef struct matmul_job {
     int tasks;
 } matmul_job;
 
-typedef struct matrix {
-    float *data;
-    int64_t row_stride, column_stride;
-} matrix;
-
 /* An operand's matrix, for the output's matrix of that index. */
-static matrix matrix_of(const matmul_job *job, const kiln_cpu_worker *worker, const kiln_view *view,
-                        int64_t index) {
+static kiln_cpu_matrix matrix_of(const matmul_job *job, const kiln_cpu_worker *worker,
+                                 const kiln_view *view, int64_t index) {
     int rank = view->shape.rank;
     float *data = kiln_host_address(worker->session, view);
     for (int axis = rank - 3; axis >= 0; axis--) {
@@ -31,35 +26,20 @@ static matrix matrix_of(const matmul_job *job, const kiln_cpu_worker *worker, co
         data += view->shape.dims[axis] == 1 ? 0 : index % size * view->strides[axis];
         index /= size;
     }
-    return (matrix){data, view->strides[rank - 2], view->strides[rank - 1]};
-}
-
-static matrix corner_at(matrix m, int64_t row, int64_t column) {
-    m.data += row * m.row_stride + column * m.column_stride;
-    return m;
-}
-
-static void copy_matrix(const kiln_cpu_worker *worker, int rows, int columns, matrix to,
-                        matrix from) {
-    worker->kernels->copy(&(kiln_cpu_copy){.rows = rows,
-                                           .columns = columns,
-                                           .out = to.data,
-                                           .in = from.data,
-                                           .out_strides = {to.row_stride, to.column_stride},
-                                           .in_strides = {from.row_stride, from.column_stride}});
+    return (kiln_cpu_matrix){data, view->strides[rank - 2], view->strides[rank - 1]};
 }
 
 /* The scratch holds the panel, then staged rows of the left operand, then those of the output. */
 static void multiply_rows(const matmul_job *job, const kiln_cpu_worker *worker, int rows,
-                          int columns, matrix a, matrix out) {
-    matrix left = a, sums = out;
+                          int columns, kiln_cpu_matrix a, kiln_cpu_matrix out) {
+    kiln_cpu_matrix left = a, sums = out;
     float *room = worker->scratch + job->depth * job->panel_columns;
     if (a.column_stride != 1) {
-        left = (matrix){room, job->depth, 1};
-        copy_matrix(worker, rows, job->depth, left, a);
+        left = (kiln_cpu_matrix){room, job->depth, 1};
+        worker->kernels->copy(rows, job->depth, &left, &a);
     }
     if (out.column_stride != 1)
-        sums = (matrix){room + STAGED_ROWS * job->depth, job->panel_columns, 1};
+        sums = (kiln_cpu_matrix){room + STAGED_ROWS * job->depth, job->panel_columns, 1};
     worker->kernels->gemm(
         &(kiln_cpu_gemm){.rows = rows,
                          .columns = columns,
@@ -70,7 +50,7 @@ static void multiply_rows(const matmul_job *job, const kiln_cpu_worker *worker, 
                          .b = worker->scratch,
                          .target = {.data = sums.data, .stride = sums.row_stride}});
     if (out.column_stride != 1)
-        copy_matrix(worker, rows, columns, out, sums);
+        worker->kernels->copy(rows, columns, &out, &sums);
 }
 
 static void multiply_block(const matmul_job *job, const kiln_cpu_worker *worker, int64_t block) {
@@ -78,9 +58,9 @@ static void multiply_block(const matmul_job *job, const kiln_cpu_worker *worker,
     int64_t row_block = block / job->panels % job->row_blocks;
     int64_t index = block / job->panels / job->row_blocks;
     int columns = kiln_min(job->panel_columns, job->columns - column);
-    matrix panel = {worker->scratch, kiln_round_up(columns, worker->kernels->lanes), 1};
-    copy_matrix(worker, job->depth, columns, panel,
-                corner_at(matrix_of(job, worker, job->b, index), 0, column));
+    kiln_cpu_matrix panel = {worker->scratch, kiln_round_up(columns, worker->kernels->lanes), 1};
+    kiln_cpu_matrix b = kiln_cpu_corner(matrix_of(job, worker, job->b, index), 0, column);
+    worker->kernels->copy(job->depth, columns, &panel, &b);
     if (job->scale != 1) {
         kiln_cpu_block all = {.rows = job->depth,
                               .columns = columns,
@@ -90,12 +70,13 @@ static void multiply_block(const matmul_job *job, const kiln_cpu_worker *worker,
                               .in_strides = {panel.row_stride}};
         worker->kernels->activate(&(kiln_activation){KILN_ACT_LINEAR, job->scale}, &all);
     }
-    matrix a = matrix_of(job, worker, job->a, index), out = matrix_of(job, worker, job->out, index);
+    kiln_cpu_matrix a = matrix_of(job, worker, job->a, index),
+                    out = matrix_of(job, worker, job->out, index);
     int64_t end = kiln_cpu_cut(job->rows, job->row_blocks, row_block + 1);
     for (int64_t row = kiln_cpu_cut(job->rows, job->row_blocks, row_block); row < end;
          row += STAGED_ROWS)
-        multiply_rows(job, worker, kiln_min(STAGED_ROWS, end - row), columns, corner_at(a, row, 0),
-                      corner_at(out, row, column));
+        multiply_rows(job, worker, kiln_min(STAGED_ROWS, end - row), columns,
+                      kiln_cpu_corner(a, row, 0), kiln_cpu_corner(out, row, column));
 }
 
 static void run_blocks(const void *context, const kiln_cpu_worker *worker, int task) {

@@ -27,12 +27,9 @@ static void turn_block(const kiln_cpu_kernels *kernels, const float *runs, int64
             for (int r = 0; r < rows; r += KILN_CPU_MAX_LANES)
                 __builtin_prefetch(run + r, 0, 2);
         }
-        kernels->copy(&(kiln_cpu_copy){.rows = rows,
-                                       .columns = kiln_min(STREAMS, columns - c),
-                                       .out = out + c,
-                                       .in = runs + c * run_stride,
-                                       .out_strides = {BLOCK, 1},
-                                       .in_strides = {1, run_stride}});
+        kiln_cpu_matrix from = {(float *)runs + c * run_stride, 1, run_stride};
+        kernels->copy(rows, kiln_min(STREAMS, columns - c), &(kiln_cpu_matrix){out + c, BLOCK, 1},
+                      &from);
     }
 }
 

@@ -32,12 +32,10 @@ static void stage_row(const kiln_cpu_stage *stage, const kiln_cpu_part *part, in
         return;
     }
     memset(out, 0, left * channels * sizeof(float));
-    stage->kernels->copy(&(kiln_cpu_copy){.rows = count,
-                                          .columns = channels,
-                                          .out = out + left * channels,
-                                          .in = part->in.data + image * strides[0] + y * strides[2],
-                                          .out_strides = {channels, 1},
-                                          .in_strides = {strides[3], strides[1]}});
+    kiln_cpu_matrix pixels = {part->in.data + image * strides[0] + y * strides[2], strides[3],
+                              strides[1]};
+    stage->kernels->copy(count, channels, &(kiln_cpu_matrix){out + left * channels, channels, 1},
+                         &pixels);
     memset(out + (left + count) * channels, 0, (width - left - count) * channels * sizeof(float));
 }
 

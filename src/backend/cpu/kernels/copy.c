@@ -1,4 +1,4 @@
-/* Copies between any strides. */
+/* Copies between any strides, and shuffles of columns. */
 #include "backend/cpu/kernels/exports.h"
 
 #define SHUFFLED_ROWS 8
@@ -24,57 +24,58 @@ INLINE void transpose_quads(float *out, int64_t out_stride, const float *in, int
     *(quad *)(out + 3 * out_stride) = SHUFFLE(high_ab, high_cd, 2, 3, 6, 7);
 }
 
-static kiln_cpu_copy swap_axes(kiln_cpu_copy p) {
-    return (kiln_cpu_copy){p.columns,
-                           p.rows,
-                           p.out,
-                           p.in,
-                           {p.out_strides[1], p.out_strides[0]},
-                           {p.in_strides[1], p.in_strides[0]}};
+typedef struct transfer {
+    int rows, columns;
+    kiln_cpu_matrix to, from;
+} transfer;
+
+INLINE transfer swap_axes(transfer t) {
+    return (transfer){t.columns,
+                      t.rows,
+                      {t.to.data, t.to.column_stride, t.to.row_stride},
+                      {t.from.data, t.from.column_stride, t.from.row_stride}};
 }
 
 /* Copies what lies from a row and a column on, one float at a time. */
-static void copy_corner(kiln_cpu_copy p, int first_row, int first_column) {
-    if (first_row == p.rows || first_column == p.columns)
+static void copy_corner(transfer t, int first_row, int first_column) {
+    if (first_row == t.rows || first_column == t.columns)
         return;
-    p.out += first_row * p.out_strides[0] + first_column * p.out_strides[1];
-    p.in += first_row * p.in_strides[0] + first_column * p.in_strides[1];
-    p.rows -= first_row;
-    p.columns -= first_column;
-    if (p.columns < 8 && p.rows > p.columns)
-        p = swap_axes(p);
-    for (int r = 0; r < p.rows; r++) {
-        const float *in = p.in + r * p.in_strides[0];
-        float *out = p.out + r * p.out_strides[0];
-        for (int c = 0; c < p.columns; c++)
-            out[c * p.out_strides[1]] = in[c * p.in_strides[1]];
+    t = (transfer){t.rows - first_row, t.columns - first_column,
+                   kiln_cpu_corner(t.to, first_row, first_column),
+                   kiln_cpu_corner(t.from, first_row, first_column)};
+    if (t.columns < 8 && t.rows > t.columns)
+        t = swap_axes(t);
+    for (int r = 0; r < t.rows; r++) {
+        for (int c = 0; c < t.columns; c++)
+            *kiln_cpu_corner(t.to, r, c).data = *kiln_cpu_corner(t.from, r, c).data;
     }
 }
 
 /* The output's rows are dense, and so are the input's columns. */
-static void copy_transposed(kiln_cpu_copy p) {
-    int rows = p.rows / 4 * 4, columns = p.columns / 4 * 4;
+static void copy_transposed(transfer t) {
+    int rows = t.rows / 4 * 4, columns = t.columns / 4 * 4;
     for (int r = 0; r < rows; r += 4) {
         for (int c = 0; c < columns; c += 4)
-            transpose_quads(p.out + r * p.out_strides[0] + c, p.out_strides[0],
-                            p.in + c * p.in_strides[1] + r, p.in_strides[1]);
+            transpose_quads(t.to.data + r * t.to.row_stride + c, t.to.row_stride,
+                            t.from.data + c * t.from.column_stride + r, t.from.column_stride);
     }
-    copy_corner(p, 0, columns);
-    p.columns = columns;
-    copy_corner(p, rows, 0);
+    copy_corner(t, 0, columns);
+    t.columns = columns;
+    copy_corner(t, rows, 0);
 }
 
 /* The output's rows are dense. The input's are dense too, or one value each. */
-static void copy_rows(kiln_cpu_copy p) {
-    for (int r = 0; r < p.rows; r++) {
-        const float *in = p.in + r * p.in_strides[0];
-        float *out = p.out + r * p.out_strides[0];
-        int c = 0, rest = p.columns % LANES;
+static void copy_rows(transfer t) {
+    const bool is_dense = t.from.column_stride;
+    for (int r = 0; r < t.rows; r++) {
+        const float *in = t.from.data + r * t.from.row_stride;
+        float *out = t.to.data + r * t.to.row_stride;
+        int c = 0, rest = t.columns % LANES;
         vec value = vec_splat(*in);
-        for (; c + LANES <= p.columns; c += LANES)
-            vec_store(out + c, p.in_strides[1] ? vec_load(in + c) : value);
+        for (; c + LANES <= t.columns; c += LANES)
+            vec_store(out + c, is_dense ? vec_load(in + c) : value);
         if (rest)
-            vec_store_part(out + c, p.in_strides[1] ? vec_load_part(in + c, rest) : value, rest);
+            vec_store_part(out + c, is_dense ? vec_load_part(in + c, rest) : value, rest);
     }
 }
 
@@ -88,19 +89,20 @@ INLINE void interleave(float *restrict out, const float *restrict in, int64_t pl
     }
 }
 
-void KERNEL(copy)(const kiln_cpu_copy *copy) {
-    kiln_cpu_copy p = copy->out_strides[1] == 1 ? *copy : swap_axes(*copy);
-    bool is_transposed = p.out_strides[1] == 1 && p.in_strides[0] == 1;
-    if (p.out_strides[1] == 1 && (p.in_strides[1] == 0 || p.in_strides[1] == 1))
-        copy_rows(p);
-    else if (is_transposed && p.columns == 3 && p.out_strides[0] == 3)
-        interleave(p.out, p.in, p.in_strides[1], p.rows, 3);
-    else if (is_transposed && p.columns == 2 && p.out_strides[0] == 2)
-        interleave(p.out, p.in, p.in_strides[1], p.rows, 2);
+void KERNEL(copy)(int rows, int columns, const kiln_cpu_matrix *to, const kiln_cpu_matrix *from) {
+    const transfer given = {rows, columns, *to, *from};
+    const transfer t = to->column_stride == 1 ? given : swap_axes(given);
+    bool is_transposed = t.to.column_stride == 1 && t.from.row_stride == 1;
+    if (t.to.column_stride == 1 && (t.from.column_stride == 0 || t.from.column_stride == 1))
+        copy_rows(t);
+    else if (is_transposed && t.columns == 3 && t.to.row_stride == 3)
+        interleave(t.to.data, t.from.data, t.from.column_stride, t.rows, 3);
+    else if (is_transposed && t.columns == 2 && t.to.row_stride == 2)
+        interleave(t.to.data, t.from.data, t.from.column_stride, t.rows, 2);
     else if (is_transposed)
-        copy_transposed(p);
+        copy_transposed(t);
     else
-        copy_corner(*copy, 0, 0);
+        copy_corner(given, 0, 0);
 }
 
 /* For a constant number of rows. */

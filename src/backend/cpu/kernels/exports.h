@@ -22,7 +22,7 @@ void KERNEL(lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *
 
 void KERNEL(activate)(const kiln_activation *activation, const kiln_cpu_block *block);
 void KERNEL(combine)(kiln_cpu_formula formula, const kiln_cpu_block *block);
-void KERNEL(copy)(const kiln_cpu_copy *copy);
+void KERNEL(copy)(int rows, int columns, const kiln_cpu_matrix *to, const kiln_cpu_matrix *from);
 void KERNEL(shuffle)(const kiln_cpu_pick *picks, const kiln_cpu_block *block);
 
 void KERNEL(reduce)(kiln_reduce_kind kind, float divisor, const kiln_cpu_lines *lines);
