@@ -128,7 +128,8 @@ typedef struct kiln_cpu_resize_row {
     const float *in; /* the image */
     float *out;
     int64_t row_stride, in_pitch, out_pitch;
-    int out_width, channels, taps;
+    int in_width, out_width, channels, taps;
+    float *scratch; /* an input row, each pixel padded to whole vectors; unused with one tap */
     const kiln_cpu_sample *row, *columns;
 } kiln_cpu_resize_row;
 

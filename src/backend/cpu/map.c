@@ -97,7 +97,9 @@ static void run_tiles(const void *context, const kiln_cpu_worker *worker, int ta
         }
         tile_parts t = {kiln_min(job->tile[down], job->shape.dims[down] - start[down]),
                         kiln_min(job->tile[across], job->shape.dims[across] - start[across])};
-        for (int i = 0; i < job->map.operand_count; i++)
+        t.operands[0] = part_at(job, worker, 0, start);
+        t.operands[1] = part_at(job, worker, 1, start);
+        for (int i = 2; i < job->map.operand_count; i++)
             t.operands[i] = part_at(job, worker, i, start);
         if (job->element_size != sizeof(float))
             copy_bytes(&t, job->element_size);

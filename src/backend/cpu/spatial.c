@@ -113,6 +113,8 @@ static void compute_resize(const kiln_cpu_stage *stage, const kiln_cpu_part *par
             .in_pitch = part->in.pitch,
             .out_pitch = part->out.pitch,
             .out_width = stage->out.width,
+            .in_width = stage->in.width,
+            .scratch = part->scratch,
             .channels = stage->out.channels,
             .taps = resize->taps,
             .row = &resize->samples[0][unit % stage->out.height],
@@ -143,6 +145,9 @@ kiln_status kiln_cpu_make_resize(kiln_cpu_program *program, const kiln_node *nod
     stage->name = "resize";
     stage->compute = compute_resize;
     stage->must_lead = true;
-    stage->cycles = output_vectors(stage) * (resize->taps * resize->taps + 3);
+    stage->cycles = output_vectors(stage) * (resize->taps + 3);
+    if (resize->taps > 1)
+        stage->scratch_floats =
+            stage->in.width * kiln_round_up(stage->in.channels, stage->kernels->lanes);
     return NULL;
 }

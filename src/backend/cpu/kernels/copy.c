@@ -79,6 +79,24 @@ static void copy_rows(transfer t) {
     }
 }
 
+/* The output's rows are dense, and take every second float of the input's. */
+static void copy_alternate(transfer t) {
+    const ivec evens = vec_lane_numbers() * 2 & (LANES - 1);
+    for (int r = 0; r < t.rows; r++) {
+        const float *in = t.from.data + r * t.from.row_stride;
+        float *out = t.to.data + r * t.to.row_stride;
+        for (int c = 0; c < t.columns; c += LANES, in += 2 * LANES) {
+            int count = lanes_of(t.columns - c), span = 2 * count - 1;
+            vec low = vec_load_part(in, lanes_of(span));
+            vec high = span > LANES ? vec_load_part(in + LANES, span - LANES) : low;
+            vec_store_part(out + c,
+                           vec_select(vec_first_lanes(LANES / 2), vec_permute(low, evens),
+                                      vec_permute(high, evens)),
+                           count);
+        }
+    }
+}
+
 /* A constant number of planes become pixels. The compiler finds the shuffles. */
 INLINE void interleave(float *restrict out, const float *restrict in, int64_t plane_stride,
                        int64_t pixels, int planes) {
@@ -101,6 +119,8 @@ void KERNEL(copy)(int rows, int columns, const kiln_cpu_matrix *to, const kiln_c
         interleave(t.to.data, t.from.data, t.from.column_stride, t.rows, 2);
     else if (is_transposed)
         copy_transposed(t);
+    else if (t.to.column_stride == 1 && t.from.column_stride == 2)
+        copy_alternate(t);
     else
         copy_corner(given, 0, 0);
 }

@@ -92,23 +92,32 @@ void KERNEL(pool_row)(const kiln_cpu_pool_row *row) {
         pool_pixels(&local, false);
 }
 
-INLINE void resize_pixels(const kiln_cpu_resize_row *row, int taps) {
-    for (int x = 0; x < row->out_width; x++) {
-        const kiln_cpu_sample *across = &row->columns[x], *down = row->row;
-        for (int c = 0; c < row->channels; c += LANES) {
-            int lanes = lanes_of(row->channels - c);
-            vec sum = {0};
-            UNROLL
-            for (int i = 0; i < taps * taps; i++) {
-                const float *cell = row->in + down->cells[i / taps] * row->row_stride +
-                                    across->cells[i % taps] * row->in_pitch;
-                vec value = vec_load_part(cell + c, lanes);
-                float weight = down->weights[i / taps] * across->weights[i % taps];
-                sum = taps == 1 ? value : vec_fma(value, vec_splat(weight), sum);
-            }
-            vec_store_part(row->out + x * row->out_pitch + c, sum, lanes);
-        }
+/* One pixel from `taps` others, which lie `stride` apart for each cell. */
+INLINE void mix_pixel(const kiln_cpu_sample *sample, const float *in, int64_t stride, float *out,
+                      int channels, int taps) {
+    const kiln_cpu_sample s = *sample;
+    for (int c = 0; c < channels; c += LANES) {
+        int lanes = lanes_of(channels - c);
+        vec sum = vec_load_part(in + s.cells[0] * stride + c, lanes);
+        sum = taps == 1 ? sum : sum * s.weights[0];
+        UNROLL
+        for (int i = 1; i < taps; i++)
+            sum = vec_fma(vec_load_part(in + s.cells[i] * stride + c, lanes),
+                          vec_splat(s.weights[i]), sum);
+        vec_store_part(out + c, sum, lanes);
     }
+}
+
+/* Mixes the rows into the scratch, and then its columns. */
+INLINE void resize_pixels(const kiln_cpu_resize_row *row, int taps) {
+    const float *mixed = taps == 1 ? row->in + row->row->cells[0] * row->row_stride : row->scratch;
+    int64_t pitch = taps == 1 ? row->in_pitch : (row->channels + LANES - 1) / LANES * LANES;
+    for (int x = 0; x < row->in_width && taps > 1; x++)
+        mix_pixel(row->row, row->in + x * row->in_pitch, row->row_stride, row->scratch + x * pitch,
+                  row->channels, taps);
+    for (int x = 0; x < row->out_width; x++)
+        mix_pixel(&row->columns[x], mixed, pitch, row->out + x * row->out_pitch, row->channels,
+                  taps);
 }
 
 void KERNEL(resize_row)(const kiln_cpu_resize_row *row) {
