@@ -99,24 +99,27 @@ FUNCTION void merge_lanes(int by, number *values, LOCAL number *board) {
         values[1 + lane] = values[0];
 }
 
-/* The sum of `count` over the line's earlier parts, and over all of them. The whole group calls it.
- * `board` has room for two ints a thread. */
+/* Adds to each number those before it, and returns the last. */
+FUNCTION int accumulate(LOCAL int *numbers, int count) {
+    int sum = 0;
+    EACH (i, count)
+        numbers[i] = sum += numbers[i];
+    return sum;
+}
+
+/* For a group with one line: the sum of `count` over the earlier parts, and over all of them. The
+ * whole group calls it. `board` has room for two ints a thread. */
 FUNCTION int count_earlier_parts(int count, int *out_total, LOCAL int *board) {
-    LOCAL int *counts = board + THREAD_ID - PART * PART_PITCH, *block_sums = counts + THREADS;
-    const uint block = PART / FAN;
-    int earlier = 0;
+    LOCAL int *block_sums = board + THREADS;
     BARRIER();
-    board[THREAD_ID] = count;
+    board[PART] = count;
     BARRIER();
-    EACH (i, FAN)
-        earlier += block * FAN + i < PART ? counts[(block * FAN + i) * PART_PITCH] : 0;
-    if (PART % FAN == FAN - 1)
-        block_sums[block * PART_PITCH] = earlier + count;
+    if (PART < THREADS / FAN)
+        block_sums[PART] = accumulate(board + PART * FAN, FAN);
     BARRIER();
-    *out_total = 0;
-    EACH (i, ALONG / FAN) {
-        earlier += i < block ? block_sums[i * PART_PITCH] : 0;
-        *out_total += block_sums[i * PART_PITCH];
-    }
-    return earlier;
+    if (PART == 0)
+        accumulate(block_sums, THREADS / FAN);
+    BARRIER();
+    *out_total = block_sums[THREADS / FAN - 1];
+    return (PART < FAN ? 0 : block_sums[PART / FAN - 1]) + board[PART] - count;
 }

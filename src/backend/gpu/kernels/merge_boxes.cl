@@ -2,12 +2,13 @@
  * They already lie in the order of the rows, so it only leaves out those below the cut. All
  * operands are dense. */
 #define MEMBER_PITCH 1
+#define ABOVE (-FLOAT_INFINITY)
 #include "selection.h"
 
 #define IMAGE ((int)GROUP_ID)
 #define IMAGES X_D0
 #define ROW_LENGTH Y_D3
-#define RUN ROUNDS(MEMBER_COUNT) /* neighbouring members that one thread writes */
+#define RUN ROUNDS(MEMBER_COUNT) /* neighbouring members that one thread lists */
 
 typedef struct {
     int before, all;
@@ -32,8 +33,25 @@ FUNCTION void count_other_rows(CONTEXT, LOCAL row_counts *others) {
     }
 }
 
-FUNCTION bool is_chosen(CONTEXT, const stock *survivors, rank cut, uint member) {
-    return is_from(survivors, cut, rank_of(load_key(IN_CONTEXT, survivors->start, member), member));
+FUNCTION bool reaches(CONTEXT, uint member, rank cut) {
+    const rank own = rank_of(load_key(IN_CONTEXT, IMAGE * X_S0, member), member);
+    return member < MEMBER_COUNT && !outranks(cut, own);
+}
+
+/* Lists the members that reach the cut, in their order, and returns their count. */
+FUNCTION int choose(CONTEXT, rank cut, GLOBAL int *out_chosen, LOCAL int *board) {
+    int own = 0, count;
+    PARTLY_UNROLL
+    for (int i = 0; i < RUN; i++)
+        own += reaches(IN_CONTEXT, PART * RUN + i, cut);
+    out_chosen += count_earlier_parts(own, &count, board);
+    PARTLY_UNROLL
+    for (int i = 0; i < RUN; i++) {
+        if (own && reaches(IN_CONTEXT, PART * RUN + i, cut))
+            *out_chosen++ = PART * RUN + i;
+    }
+    GLOBAL_BARRIER();
+    return count;
 }
 
 FUNCTION void write_row(CONTEXT, int row, int member) {
@@ -61,24 +79,19 @@ KERNEL run(PARAMETERS) {
     LOCAL_ARRAY row_counts others;
     AWAIT_INPUTS();
     stock survivors;
-    stock_above(IN_CONTEXT, IMAGE * X_D1 * X_D2, -FLOAT_INFINITY, &survivors);
+    open_stock(IN_CONTEXT, IMAGE * X_S0, &survivors);
     count_other_rows(IN_CONTEXT, &others);
 #if KEPT < MEMBER_COUNT
     const rank cut = find_cut(IN_CONTEXT, &survivors, KEPT, KEPT, &board);
 #else
-    const rank cut = survivors.lowest;
+    const rank cut = lowest_cut();
 #endif
-
-    int own = 0, count;
-    PARTLY_UNROLL
-    for (int i = 0; i < RUN; i++)
-        own += is_chosen(IN_CONTEXT, &survivors, cut, THREAD_ID * RUN + i);
-    int row = count_earlier_parts(own, &count, board.sums);
-    row += others.before;
-    PARTLY_UNROLL
-    for (int i = 0; i < RUN; i++) {
-        if (is_chosen(IN_CONTEXT, &survivors, cut, THREAD_ID * RUN + i))
-            write_row(IN_CONTEXT, row++, THREAD_ID * RUN + i);
+    GLOBAL int *chosen = CHOSEN + IMAGE * KEPT;
+    const int count = choose(IN_CONTEXT, cut, chosen, board.sums);
+    NO_UNROLL
+    for (int first = 0; first < count; first += THREADS) {
+        if (first + PART < count)
+            write_row(IN_CONTEXT, others.before + first + PART, chosen[first + PART]);
     }
     write_padding(IN_CONTEXT, others.all + count);
 }

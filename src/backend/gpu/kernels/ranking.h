@@ -1,6 +1,7 @@
 /* The order of a line of X, as unsigned keys of which no two are equal. NaN is the largest value.
  * A line has MEMBER_COUNT members, MEMBER_PITCH apart. Large values come first unless SMALLEST, and
- * among equal ones the first member unless LAST_WINS. */
+ * among equal ones the first member unless LAST_WINS. If ABOVE is defined, only floats that
+ * exceed it take part. */
 #include "lines.h"
 
 #ifndef SMALLEST
@@ -31,8 +32,8 @@ FUNCTION key key_of(number value) {
 #ifdef ON_INTEGERS
     const key ascending = (ulong)value ^ (1UL << 63);
 #else
-    const uint bits = value == 0.0f ? 0 : as_uint(value);
-    const key ascending = value != value ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
+    const uint bits = as_uint(value + 0.0f); /* which makes one of the two zeros */
+    const key ascending = value != value ? ~0u : bits ^ (-(bits >> 31) | 1u << 31);
 #endif
     return SMALLEST ? ~ascending : ascending;
 }
@@ -44,16 +45,19 @@ FUNCTION number value_of(CONTEXT, int start, int member) {
     return value;
 }
 
-/* Past the line's end, a rank below all others. */
 FUNCTION rank rank_of(key value, uint member) {
-    const int tie = LAST_WINS ? member + 1 : MEMBER_COUNT - member;
-    const bool exists = LAST_WINS ? tie <= MEMBER_COUNT : tie > 0;
-    const rank result = {exists ? (uint)tie : 0, exists ? value : 0};
+    const rank result = {LAST_WINS ? member + 1 : MEMBER_COUNT - member, value};
     return result;
 }
 
+/* Past the line's end, that of its last member. */
 FUNCTION key load_key(CONTEXT, int start, uint member) {
-    return key_of(value_of(IN_CONTEXT, start, LESSER(member, MEMBER_COUNT - 1)));
+    const number value = value_of(IN_CONTEXT, start, LESSER(member, MEMBER_COUNT - 1));
+#ifdef ABOVE
+    if (!(value > ABOVE))
+        return 0;
+#endif
+    return key_of(value);
 }
 
 FUNCTION int member_of(rank r) {

@@ -84,7 +84,7 @@ FUNCTION int select_box(CONTEXT, int box, bool writes, long row) {
 
 KERNEL run(PARAMETERS) {
     BEGIN();
-    LOCAL_ARRAY int board[2 * THREADS];
+    LOCAL_ARRAY int board[2 * THREADS] __attribute__((aligned(16)));
     const int start = THREAD_ID * RUN;
     AWAIT_INPUTS();
     int own = 0, first = BOXES; /* the first of its boxes that has a candidate */

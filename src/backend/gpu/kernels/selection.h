@@ -2,73 +2,79 @@
  * and all its threads call each function. THREADS is at least 32. */
 #include "ranking.h"
 
-#define BATCH (THREADS - THREADS / 8)                          /* the most that take_best gives */
+#define BATCH (THREADS - THREADS / 8) /* the most that take_best gives */
+#define SORTED_RUN LESSER(THREADS, 64)
 #define KEEPS_KEYS (ROUNDS(MEMBER_COUNT) * sizeof(key) <= 256) /* in registers */
 
-/* The members that are still to be had: from `lowest` up to, but without, `limit`. */
 typedef struct {
-    int start;
-    rank lowest, limit;
+    int start; /* in X */
     key own[KEEPS_KEYS ? ROUNDS(MEMBER_COUNT) : 1];
+    int taken;
+    rank last_taken;
 } stock;
 
-typedef struct {
-    rank listed[THREADS], best[THREADS];
+typedef struct __attribute__((aligned(16))) {
+    rank best[THREADS], runs[THREADS];
     int bins[THREADS], sums[2 * THREADS];
-    int digit, reached, listed_count;
+    int digit, reached, listed;
 } selection_board;
 
-FUNCTION void stock_all(CONTEXT, int start, stock *out_stock) {
-    const rank lowest = {1, 0}, limit = {~0u, ~(key)0};
+FUNCTION void open_stock(CONTEXT, int start, stock *out_stock) {
+    const rank above_all = {~0u, ~(key)0};
     out_stock->start = start;
-    out_stock->lowest = lowest;
-    out_stock->limit = limit;
+    out_stock->taken = 0;
+    out_stock->last_taken = above_all;
     EACH (round, KEEPS_KEYS ? ROUNDS(MEMBER_COUNT) : 0)
-        out_stock->own[round] = load_key(IN_CONTEXT, start, round * THREADS + THREAD_ID);
+        out_stock->own[round] = load_key(IN_CONTEXT, start, round * THREADS + PART);
 }
 
-/* Only floats that exceed the threshold, which leaves out NaN. */
-FUNCTION void stock_above(CONTEXT, int start, number threshold, stock *out_stock) {
-    stock_all(IN_CONTEXT, start, out_stock);
-    out_stock->lowest.value = key_of(threshold) + 1;
-    out_stock->limit.tie = 0;
+/* The cut that all members reach, if they take part. */
+FUNCTION rank lowest_cut(void) {
+#ifdef ABOVE
+    const rank cut = {1, key_of(ABOVE) + 1};
+#else
+    const rank cut = {1, 0};
+#endif
+    return cut;
 }
 
-FUNCTION bool is_from(const stock *from, rank cut, rank r) {
-    return !outranks(cut, r) && outranks(from->limit, r);
+/* Returns whether this thread has a member in that round. */
+FUNCTION bool read_own(CONTEXT, const stock *from, uint round, rank *out_rank) {
+    const uint member = round * THREADS + PART;
+    const key value = KEEPS_KEYS ? from->own[round] : load_key(IN_CONTEXT, from->start, member);
+    *out_rank = rank_of(value, member);
+    return member < MEMBER_COUNT;
 }
 
-/* Visits this thread's members that are in stock and reach `cut`. A few at a time, if their keys
- * are read afresh. */
+/* Visits the ranks of this thread's members. Kept keys need the whole loop unrolled. */
 #define AT_ONCE (KEEPS_KEYS ? ROUNDS(MEMBER_COUNT) : 8)
-#define EACH_FROM(next, from, cut)                                          \
+#define EACH_OWN(next, from)                                                \
     NO_UNROLL                                                               \
     for (uint first_ = 0; first_ < ROUNDS(MEMBER_COUNT); first_ += AT_ONCE) \
         EACH (i_, AT_ONCE)                                                  \
-            if (is_from(from, cut, next = rank_in_round(IN_CONTEXT, from, first_, i_)))
-
-FUNCTION rank rank_in_round(CONTEXT, const stock *from, uint first, int i) {
-    const uint member = (first + i) * THREADS + THREAD_ID;
-    return rank_of(KEEPS_KEYS ? from->own[i] : load_key(IN_CONTEXT, from->start, member), member);
-}
+            if (read_own(IN_CONTEXT, from, first_ + i_, &(next)))
 
 /* A radix selection goes through the digits of the value, and then of the tie. Each thread has the
  * bin of one digit, the first thread that of the highest. */
 #define BITS_IN(x) (32 - (int)clz((uint)(x)))
 #define DIGIT_BITS BITS_IN(THREADS - 1)
 
-/* How many steps of 2^shift a rank lies above the cut. */
-FUNCTION int digit_of(rank r, rank cut, bool is_in_tie, int shift) {
-    if (is_in_tie && r.value > cut.value)
-        return THREADS - 1;
-    const key above = is_in_tie ? r.tie - cut.tie : r.value - cut.value;
-    return (int)LESSER(above >> shift, THREADS - 1);
+/* Counts the members that reach the cut, by how many steps of 2^shift they lie above it. */
+FUNCTION void fill_bins(CONTEXT, const stock *from, rank cut, bool is_in_tie, int shift,
+                        LOCAL int *bins) {
+    rank next;
+    EACH_OWN (next, from) {
+        const uint in_tie = next.value > cut.value ? ~0u : next.tie - cut.tie;
+        const key above = is_in_tie ? in_tie : next.value - cut.value;
+        if (is_in_tie ? !outranks(cut, next) : next.value >= cut.value)
+            ATOMIC_ADD(bins + THREADS - 1 - LESSER(above >> shift, THREADS - 1), 1);
+    }
 }
 
-/* A rank that `least` to `most` members of the stock reach, or all of them if there are fewer. */
+/* A rank that `least` to `most` members reach, or all of them if there are fewer. */
 FUNCTION rank find_cut(CONTEXT, const stock *from, int least, int most,
                        LOCAL selection_board *board) {
-    rank cut = from->lowest, next;
+    rank cut = lowest_cut();
     bool is_in_tie = false;
     int shift = 8 * sizeof(key);
     NO_UNROLL
@@ -77,8 +83,10 @@ FUNCTION rank find_cut(CONTEXT, const stock *from, int least, int most,
         shift = max((shift ? shift : BITS_IN(MEMBER_COUNT)) - DIGIT_BITS, 0);
         board->bins[THREAD_ID] = 0;
         BARRIER();
-        EACH_FROM (next, from, cut)
-            ATOMIC_ADD(&board->bins[THREADS - 1 - digit_of(next, cut, is_in_tie, shift)], 1);
+        if (is_in_tie) /* apart, since this is rare and takes twice the work */
+            fill_bins(IN_CONTEXT, from, cut, true, shift, board->bins);
+        else
+            fill_bins(IN_CONTEXT, from, cut, false, shift, board->bins);
         BARRIER();
         const int own = board->bins[THREAD_ID];
         const int higher = count_earlier_parts(own, &reached, board->sums);
@@ -96,28 +104,66 @@ FUNCTION rank find_cut(CONTEXT, const stock *from, int least, int most,
     return cut;
 }
 
-/* Moves the `wanted` best of the stock, at most BATCH, to `board->best`, in order. Returns their
- * count. A rough cut takes fewer digits to find, and sorting then trims it. */
-FUNCTION int take_best(CONTEXT, stock *from, int wanted, LOCAL selection_board *board) {
-    if (THREAD_ID == 0)
-        board->listed_count = 0;
-    const rank cut = find_cut(IN_CONTEXT, from, wanted, wanted + THREADS - BATCH, board);
+/* Lists the members that reach the cut and are not yet taken, in any order. */
+FUNCTION void list_members(CONTEXT, const stock *from, rank cut, LOCAL selection_board *board) {
     rank next;
-    EACH_FROM (next, from, cut)
-        board->listed[ATOMIC_ADD(&board->listed_count, 1)] = next;
-    BARRIER();
-    const int listed = board->listed_count;
-    if (THREAD_ID < listed) {
-        const rank own = board->listed[THREAD_ID];
-        int better = 0;
-        PARTLY_UNROLL
-        for (int i = 0; i < listed; i++)
-            better += outranks(board->listed[i], own);
-        board->best[better] = own;
+    int count = 0;
+    EACH_OWN (next, from)
+        count += !outranks(cut, next) && outranks(from->last_taken, next);
+    LOCAL rank *place = board->best + ATOMIC_ADD(&board->listed, count);
+    EACH_OWN (next, from) {
+        if (!outranks(cut, next) && outranks(from->last_taken, next))
+            *place++ = next;
     }
     BARRIER();
-    const int count = LESSER(listed, wanted);
+}
+
+/* A binary search of a run, whose best rank is first. */
+FUNCTION int count_better(LOCAL const rank *run, rank own) {
+    int better = 0;
+    UNROLL
+    for (int step = SORTED_RUN / 2; step > 0; step /= 2)
+        better += outranks(run[better + step - 1], own) ? step : 0;
+    return better + outranks(run[better], own);
+}
+
+/* A thread finds its rank's place within a run by counting, and then searches all the runs. */
+FUNCTION void sort_list(int count, LOCAL selection_board *board) {
+    const rank own = board->best[THREAD_ID];
+    const int first = THREAD_ID - THREAD_ID % SORTED_RUN;
+    if (THREAD_ID < count) {
+        int place = first;
+        PARTLY_UNROLL
+        for (int i = first; i < LESSER(first + SORTED_RUN, count); i++)
+            place += outranks(board->best[i], own);
+        board->runs[place] = own;
+    } else {
+        const rank below_all = {0, 0};
+        board->runs[THREAD_ID] = below_all;
+    }
+    BARRIER();
+    if (THREAD_ID < count) {
+        int place = 0;
+        NO_UNROLL
+        for (int run = 0; run < count; run += SORTED_RUN)
+            place += count_better(board->runs + run, own);
+        board->best[place] = own;
+    }
+    BARRIER();
+}
+
+/* Puts the next `wanted` members, at most BATCH, in `board->best`, in order. Returns how many there
+ * were. A rough cut takes fewer digits to find, and sorting then trims it. */
+FUNCTION int take_best(CONTEXT, stock *from, int wanted, LOCAL selection_board *board) {
+    if (THREAD_ID == 0)
+        board->listed = 0;
+    const int least = from->taken + wanted;
+    list_members(IN_CONTEXT, from,
+                 find_cut(IN_CONTEXT, from, least, least + THREADS - BATCH, board), board);
+    const int listed = board->listed, count = LESSER(listed, wanted);
+    sort_list(listed, board);
+    from->taken += count;
     if (count)
-        from->limit = board->best[count - 1];
+        from->last_taken = board->best[count - 1];
     return count;
 }

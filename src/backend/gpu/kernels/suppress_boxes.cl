@@ -12,12 +12,13 @@
 #define LANE (THREAD_ID % TILE)
 #define TILE_COUNT (THREADS / TILE)
 
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
     float edges[4]; /* left, top, right, bottom */
 } box;
 
 typedef struct {
     box boxes[THREADS];
+    box kept[LESSER(SLOTS, THREADS)]; /* any later survivors are read back from Y */
     /* Bit j says that a box overlaps the earlier box j of its tile. Its own bit says that it is out
      * whatever becomes of those. */
     uint marks[THREADS];
@@ -62,16 +63,20 @@ FUNCTION float area(box b) {
     return product(b.edges[2] - b.edges[0], b.edges[3] - b.edges[1]);
 }
 
-/* A box with a NaN has one for its area, and so overlaps nothing. */
+/* A box with a NaN has one for its area, and so overlaps nothing. Most pairs share too little of
+ * `a` alone, which spares the division. */
 FUNCTION bool overlaps(box a, box b, float threshold) {
     float lengths[2];
     EACH (i, 2)
         lengths[i] = fmin(a.edges[2 + i], b.edges[2 + i]) - fmax(a.edges[i], b.edges[i]);
-    const float shared = product(lengths[0], lengths[1]);
-    return lengths[0] > 0.0f && shared > 0.0f && shared / (area(a) + area(b) - shared) > threshold;
+    const float shared = product(fmax(lengths[0], 0.0f), lengths[1]);
+    const float least = fmax(0.99f * threshold * area(a), 0.0f);
+    return shared > least && shared / (area(a) + area(b) - shared) > threshold;
 }
 
-FUNCTION box read_survivor(CONTEXT, int place) {
+FUNCTION box read_survivor(CONTEXT, LOCAL const batch_board *batch, int place) {
+    if (SLOTS <= THREADS || place < THREADS)
+        return batch->kept[place];
     box result;
     EACH (i, 4)
         result.edges[i] = SURVIVOR(1 + i, place);
@@ -89,15 +94,19 @@ FUNCTION void write_survivor(CONTEXT, int place, float score, box b) {
 FUNCTION void mark_overlaps(CONTEXT, LOCAL batch_board *batch, int first, int kept,
                             float threshold) {
     const box own = batch->boxes[first + LANE];
-    const int share = THREAD_ID / TILE;
+    const int share = PART / TILE;
     uint marks = 0;
+    NO_UNROLL
     for (int base = 0; base < kept; base += TILE_COUNT) {
-        const box other = read_survivor(IN_CONTEXT, LESSER(base + share, kept - 1));
-        marks |= (uint)overlaps(own, other, threshold) << LANE;
+        const box other = read_survivor(IN_CONTEXT, batch, LESSER(base + share, kept - 1));
+        if (overlaps(own, other, threshold))
+            marks |= 1u << LANE;
     }
+    NO_UNROLL
     for (int base = 0; base < TILE; base += TILE_COUNT) {
         const int j = base + share;
-        marks |= (uint)(j < LANE && overlaps(own, batch->boxes[first + j], threshold)) << j;
+        if (j < LANE && overlaps(own, batch->boxes[first + j], threshold))
+            marks |= 1u << j;
     }
     if (marks)
         ATOMIC_OR(&batch->marks[first + LANE], marks);
@@ -106,8 +115,10 @@ FUNCTION void mark_overlaps(CONTEXT, LOCAL batch_board *batch, int first, int ke
 /* The boxes of a marked tile that survive, among those whose bits are `open`. */
 FUNCTION uint find_survivors(LOCAL const uint *marks, uint open) {
     uint survivors = 0;
-    EACH (i, TILE)
-        survivors |= marks[i] & (survivors | 1u << i) ? 0 : open & 1u << i;
+    EACH (i, TILE) {
+        const uint with_it = survivors | (open & ~marks[i] & 1u << i);
+        survivors = marks[i] & survivors ? survivors : with_it;
+    }
     return survivors;
 }
 
@@ -122,7 +133,7 @@ FUNCTION void suppress(CONTEXT, LOCAL batch_board *batch, int count, float score
     for (int next = 0; next < count && at->kept < SLOTS;) {
         /* While each survivor lowers the threshold, the rest of its tile is marked again. */
         const bool is_falling = ETA < 1.0f && at->threshold > 0.5f;
-        const int first = next - next % TILE;
+        const int first = next / TILE * TILE;
         mark_overlaps(IN_CONTEXT, batch, first, at->kept, at->threshold);
         BARRIER();
         if (THREAD_ID - LANE == first) {
@@ -131,6 +142,8 @@ FUNCTION void suppress(CONTEXT, LOCAL batch_board *batch, int count, float score
             const int place = at->kept + popcount(survivors & ((1u << LANE) - 1));
             if (survivors >> LANE & 1 && place < SLOTS)
                 write_survivor(IN_CONTEXT, place, score, batch->boxes[THREAD_ID]);
+            if (survivors >> LANE & 1 && place < LESSER(SLOTS, THREADS))
+                batch->kept[place] = batch->boxes[THREAD_ID];
             if (LANE == 0)
                 batch->survivors = survivors;
         }
@@ -148,7 +161,7 @@ KERNEL run(PARAMETERS) {
     LOCAL_ARRAY batch_board batch;
     AWAIT_INPUTS();
     stock priors;
-    stock_above(IN_CONTEXT, IMAGE * MEMBER_COUNT * CLASSES + LABEL, SCORE_THRESHOLD, &priors);
+    open_stock(IN_CONTEXT, IMAGE * MEMBER_COUNT * CLASSES + LABEL, &priors);
     progress at = {0, NMS_THRESHOLD};
     NO_UNROLL
     for (int left = LABEL == BACKGROUND ? 0 : CANDIDATES; left > 0 && at.kept < SLOTS;) {

@@ -12,7 +12,7 @@ KERNEL run(PARAMETERS) {
         rank best = {0, 0};
         EACH_MEMBER (member, MEMBER_COUNT) {
             const rank next = rank_of(load_key(IN_CONTEXT, OFFSET(X, line), member), member);
-            if ((k == 0 || outranks(last, next)) && outranks(next, best))
+            if (member < MEMBER_COUNT && (k == 0 || outranks(last, next)) && outranks(next, best))
                 best = next;
         }
         for (uint span = ALONG / 2; span > 0; span /= 2) {

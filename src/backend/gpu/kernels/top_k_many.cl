@@ -9,7 +9,7 @@ KERNEL run(PARAMETERS) {
     const position line = LINE_AT(LINE);
     AWAIT_INPUTS();
     stock members;
-    stock_all(IN_CONTEXT, OFFSET(X, line), &members);
+    open_stock(IN_CONTEXT, OFFSET(X, line), &members);
     NO_UNROLL
     for (int done = 0; done < K; done += BATCH) {
         const int count = take_best(IN_CONTEXT, &members, LESSER(K - done, BATCH), &board);

@@ -4,9 +4,7 @@
 #include "backend/gpu/rewrites.h"
 #include "optimize/rewrite.h"
 
-#define LEAST_THREADS 32
-#define MOST_THREADS 512
-#define LOCAL_BYTES_PER_THREAD 52
+#define LOCAL_BYTES_PER_THREAD 68 /* a selection_board and a batch_board */
 
 static kiln_status split(kiln_rewriter *r, kiln_node *node) {
     if (node->op != KILN_OP_DETECTION_OUTPUT)
@@ -25,14 +23,9 @@ kiln_status kiln_gpu_split_detection_outputs(kiln_graph *graph) {
     return kiln_run_pass(graph, split);
 }
 
-/* A group for each line of `members`, with a thread for each member if it can. */
 static kiln_draft_launch launch_for(const kiln_draft *d, int64_t lines, int64_t members) {
-    int threads = MOST_THREADS;
-    while (threads > LEAST_THREADS &&
-           (threads >= 2 * members ||
-            !kiln_draft_fits(d, threads, (int64_t)threads * LOCAL_BYTES_PER_THREAD)))
-        threads /= 2;
-    return (kiln_draft_launch){lines, threads, 2000 + 60 * (double)members / threads, 4};
+    int threads = kiln_draft_threads_for_line(d, members, LOCAL_BYTES_PER_THREAD);
+    return (kiln_draft_launch){lines, threads, 1500 + 40 * (double)members / threads, 4};
 }
 
 static int64_t at_most(int64_t count, int limit_or_none) {
@@ -59,7 +52,7 @@ void kiln_draft_suppress_boxes(kiln_draft *d) {
     kiln_draft_define(d, "SHARES_LOCATION", ssd->share_location);
     kiln_draft_define(d, "VARIANCE_IS_IN_TARGET", ssd->variance_in_target);
     kiln_draft_define(d, "CLIPS", ssd->clips);
-    kiln_draft_define_float(d, "SCORE_THRESHOLD", ssd->score_threshold);
+    kiln_draft_define_float(d, "ABOVE", ssd->score_threshold);
     kiln_draft_define_float(d, "NMS_THRESHOLD", ssd->nms_threshold);
     kiln_draft_define_float(d, "ETA", ssd->eta);
     read_dense(d, "LOCATIONS", 0);
@@ -82,6 +75,7 @@ void kiln_draft_merge_boxes(kiln_draft *d) {
     read_dense(d, "X", 0);
     read_dense(d, "COUNTS", 1);
     kiln_draft_write(d, "Y", rows, 3);
+    kiln_draft_scratch(d, "CHOSEN", rows->shape.dims[2]);
     kiln_draft_propose(d, "merge_boxes.cl", launch_for(d, survivors[0], survivors[2]),
                        "merge boxes");
 }

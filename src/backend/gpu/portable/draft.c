@@ -296,6 +296,14 @@ kiln_draft_launch kiln_draft_spread(const kiln_draft *d, int64_t items, double i
     return (kiln_draft_launch){kiln_ceil_div(items, threads), threads, instructions};
 }
 
+int kiln_draft_threads_for_line(const kiln_draft *d, int64_t members, int local_bytes_each) {
+    int threads = 512;
+    while (threads > 32 && (threads >= 2 * members ||
+                            !kiln_draft_fits(d, threads, (int64_t)threads * local_bytes_each)))
+        threads /= 2;
+    return threads;
+}
+
 /* For groups that share a compute unit at one time. */
 static double wave_us(kiln_draft_launch launch, int64_t groups) {
     double busy = (double)groups * launch.threads * launch.instructions / INSTRUCTIONS_PER_US;

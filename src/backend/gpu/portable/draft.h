@@ -93,6 +93,8 @@ typedef struct kiln_draft_launch {
 
 /* One thread for each item, in groups small enough to reach every compute unit. */
 kiln_draft_launch kiln_draft_spread(const kiln_draft *d, int64_t items, double instructions);
+/* For a group that shares one line: a thread for each member if it can, and at least 32. */
+int kiln_draft_threads_for_line(const kiln_draft *d, int64_t members, int local_bytes_each);
 double kiln_draft_estimate(const kiln_draft *d, kiln_draft_launch launch);
 /* The place of the lowest estimate, which becomes infinite; or -1 if all are. */
 int kiln_take_lowest(double *estimates, int count);

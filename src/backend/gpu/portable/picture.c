@@ -59,10 +59,7 @@ void kiln_draft_select_boxes(kiln_draft *d) {
     kiln_draft_read(d, "PAGE", kiln_draft_input_view(d, 2), KILN_NO_LANES);
     kiln_draft_write(d, "Y", kiln_draft_output_view(d, 0), 2);
     int64_t boxes = (int64_t)attrs->rows * attrs->columns * attrs->anchors;
-    int threads = 512;
-    while (threads > 1 &&
-           (threads >= 2 * boxes || !kiln_draft_fits(d, threads, 2 * sizeof(int) * threads)))
-        threads /= 2;
+    int threads = kiln_draft_threads_for_line(d, boxes, 2 * sizeof(int));
     double each = (double)kiln_ceil_div(boxes, threads);
     kiln_draft_launch launch = {d->node->inputs[0]->shape.dims[0], threads, 20 * each + 100, each};
     kiln_draft_propose(d, "select_boxes.cl", launch, "select boxes");
