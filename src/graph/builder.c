@@ -46,7 +46,7 @@ kiln_status kiln_builder_take_status(kiln_builder *b) {
 static const char *copy_string(kiln_builder *b, const char *text) {
     if (b->status)
         return NULL;
-    const char *copy = kiln_arena_strndup(&b->graph->arena, text, strlen(text));
+    const char *copy = kiln_arena_strdup(&b->graph->arena, text);
     if (!copy)
         b->status = kiln_no_memory();
     return copy;

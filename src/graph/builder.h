@@ -83,9 +83,14 @@ kiln_tensor *kiln_emit_reshape(kiln_builder *b, kiln_tensor *x, kiln_shape shape
 kiln_tensor *kiln_emit_transpose(kiln_builder *b, kiln_tensor *x, const int *order);
 kiln_tensor *kiln_emit_slice(kiln_builder *b, kiln_tensor *x, int axis, int64_t start,
                              int64_t length);
+kiln_tensor *kiln_emit_strided_slice(kiln_builder *b, kiln_tensor *x,
+                                     const kiln_slice_attrs *slice);
 kiln_tensor *kiln_emit_concat(kiln_builder *b, kiln_tensor *const *inputs, int count, int axis);
 /* Nearest neighbour, by whole factors. */
 kiln_tensor *kiln_emit_upsample(kiln_builder *b, kiln_tensor *x, int factor_h, int factor_w);
+
+/* A slice that keeps everything. */
+kiln_slice_attrs kiln_whole_slice(const kiln_shape *shape);
 
 /* A square window with equal padding on all sides. */
 kiln_window kiln_square_window(int size, int stride, int pad);

@@ -9,7 +9,7 @@
      ((list).items = kiln_arena_copy(arena, (list).items, (list).count, sizeof *(list).items)))
 
 static const char *copy_name(kiln_graph *clone, const char *name) {
-    return kiln_arena_strndup(&clone->arena, name, strlen(name));
+    return kiln_arena_strdup(&clone->arena, name);
 }
 
 static kiln_tensor *twin_of(const kiln_graph *clone, const kiln_tensor *tensor) {

@@ -76,4 +76,9 @@ static inline int64_t kiln_clamp_index(int64_t index, int64_t size) {
     return kiln_min(kiln_max(index, 0), size - 1);
 }
 
+/* What a gather reads: a negative index counts from the end. */
+static inline int64_t kiln_gathered_index(int64_t index, int64_t size) {
+    return kiln_clamp_index(index < 0 ? index + size : index, size);
+}
+
 #endif

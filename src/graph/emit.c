@@ -144,14 +144,27 @@ kiln_tensor *kiln_emit_transpose(kiln_builder *b, kiln_tensor *x, const int *ord
     return moves ? kiln_emit(b, KILN_OP_TRANSPOSE, &attrs, &x, 1) : x;
 }
 
+kiln_slice_attrs kiln_whole_slice(const kiln_shape *shape) {
+    return (kiln_slice_attrs){.shape = *shape, .step = {1, 1, 1, 1, 1, 1}};
+}
+
+kiln_tensor *kiln_emit_strided_slice(kiln_builder *b, kiln_tensor *x,
+                                     const kiln_slice_attrs *slice) {
+    bool is_whole = kiln_shape_equal(&x->shape, &slice->shape);
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        is_whole &= slice->start[axis] == 0 && slice->step[axis] == 1;
+    return is_whole ? unchanged(b, x)
+                    : kiln_emit(b, KILN_OP_SLICE, &(kiln_attrs){.slice = *slice}, &x, 1);
+}
+
 kiln_tensor *kiln_emit_slice(kiln_builder *b, kiln_tensor *x, int axis, int64_t start,
                              int64_t length) {
-    if (!check_axis(b, x, axis) || (start == 0 && length == x->shape.dims[axis]))
-        return unchanged(b, x);
-    kiln_attrs attrs = {.slice = {.shape = x->shape, .step = {1, 1, 1, 1, 1, 1}}};
-    attrs.slice.shape.dims[axis] = length;
-    attrs.slice.start[axis] = start;
-    return kiln_emit(b, KILN_OP_SLICE, &attrs, &x, 1);
+    if (!check_axis(b, x, axis))
+        return failed(b);
+    kiln_slice_attrs slice = kiln_whole_slice(&x->shape);
+    slice.shape.dims[axis] = length;
+    slice.start[axis] = start;
+    return kiln_emit_strided_slice(b, x, &slice);
 }
 
 kiln_tensor *kiln_emit_concat(kiln_builder *b, kiln_tensor *const *inputs, int count, int axis) {

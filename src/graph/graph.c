@@ -151,7 +151,7 @@ static kiln_status find_port(kiln_graph *graph, const char *name, kiln_port *out
         return kiln_fail(KILN_BAD_ARGUMENT, "the model has no tensor named '%s'", name);
     if (!is_available(graph, out_port->tensor))
         return kiln_fail(KILN_BAD_ARGUMENT, "tensor '%s' is not computed at inference", name);
-    out_port->name = kiln_arena_strndup(&graph->arena, name, strlen(name));
+    out_port->name = kiln_arena_strdup(&graph->arena, name);
     return out_port->name ? NULL : kiln_no_memory();
 }
 

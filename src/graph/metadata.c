@@ -6,7 +6,7 @@
 static kiln_status own_text(kiln_arena *arena, const char **text) {
     if (!*text)
         return NULL;
-    *text = kiln_arena_strndup(arena, *text, strlen(*text));
+    *text = kiln_arena_strdup(arena, *text);
     return *text ? NULL : kiln_no_memory();
 }
 

@@ -49,6 +49,10 @@ static inline float kiln_matmul_scale(const kiln_node *node) {
     return node->activation.kind == KILN_ACT_LINEAR ? node->activation.alpha : 1;
 }
 
+/* What a GATHER gives: x with the indices' dimensions in place of one axis. */
+kiln_status kiln_gathered_shape(const kiln_shape *x, const kiln_shape *indices, int axis,
+                                kiln_shape *out_shape);
+
 /* The input cells that a RESIZE node mixes into one output cell, along H (axis 0) or W (1). */
 typedef struct kiln_resize_taps {
     int count;

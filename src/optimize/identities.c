@@ -23,6 +23,16 @@ static bool is_single_cell(const kiln_window *window) {
     return true;
 }
 
+/* Such as an attention mask that hides nothing. */
+static bool adds_zeros(const kiln_node *node) {
+    if (!kiln_is_float_binary(node, KILN_BINARY_ADD) || !node->inputs[1]->is_constant)
+        return false;
+    for (int64_t i = 0; i < kiln_shape_elements(&node->inputs[1]->shape); i++)
+        if (kiln_tensor_floats(node->inputs[1])[i] != 0)
+            return false;
+    return true;
+}
+
 static bool is_identity(const kiln_node *node) {
     const kiln_tensor *x = node->inputs[0], *y = node->outputs[0];
     if (!x || x->dtype != y->dtype || !kiln_shape_equal(&x->shape, &y->shape))
@@ -43,7 +53,7 @@ static bool is_identity(const kiln_node *node) {
     case KILN_OP_POOL:
         return is_single_cell(&node->attrs.pool.window);
     default:
-        return kiln_is_activation(node, KILN_ACT_NONE) ||
+        return kiln_is_activation(node, KILN_ACT_NONE) || adds_zeros(node) ||
                (kiln_find_affine_map(node, &map) && map.x == x &&
                 kiln_affine_map_activation(&map).kind == KILN_ACT_NONE &&
                 kiln_affine_map_is_identity(&map));

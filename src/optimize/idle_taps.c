@@ -36,7 +36,7 @@ static kiln_status slice_constant(kiln_graph *graph, const kiln_attrs *attrs,
 }
 
 kiln_status kiln_drop_idle_taps(kiln_rewriter *r, kiln_node *node) {
-    if (node->op != KILN_OP_CONV || !node->inputs[KILN_CONV_WEIGHTS]->values)
+    if (node->op != KILN_OP_CONV)
         return NULL;
     const kiln_shape *whole = &node->inputs[KILN_CONV_WEIGHTS]->shape;
     kiln_window window = node->attrs.conv.window;

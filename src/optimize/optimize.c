@@ -2,7 +2,7 @@
 
 #include "optimize/rewrite.h"
 
-static kiln_pass *const passes[] = {
+kiln_pass *const kiln_passes[] = {
     kiln_merge_views,
     kiln_drop_identity,
     kiln_drop_expansion,
@@ -13,8 +13,11 @@ static kiln_pass *const passes[] = {
     kiln_recognize_gate,
     kiln_recognize_layer_norm,
     kiln_scale_product,
+    kiln_drop_nan_guard,
     kiln_delay_transpose,
     kiln_fold_arithmetic,
+    /* A sum moves only once its term comes straight from a convolution. */
+    kiln_delay_transpose,
     kiln_merge_views,
     kiln_drop_identity,
     /* Darknet activates before its residual add, and ResNet after it. */
@@ -24,12 +27,16 @@ static kiln_pass *const passes[] = {
     /* Fusing leaves the reshapes between two dense layers side by side. */
     kiln_merge_views,
     kiln_drop_identity,
-    kiln_merge_shuffle,
+    kiln_recognize_shuffle,
+    kiln_split_picks,
+    kiln_reorder_weights,
+    kiln_widen_concat,
+    NULL,
 };
 
 kiln_status kiln_optimize(kiln_graph *graph) {
     KILN_TRY(kiln_graph_prune(graph));
-    for (size_t i = 0; i < KILN_COUNT_OF(passes); i++)
-        KILN_TRY(kiln_run_pass(graph, passes[i]));
+    for (kiln_pass *const *pass = kiln_passes; *pass; pass++)
+        KILN_TRY(kiln_run_pass(graph, *pass));
     return NULL;
 }

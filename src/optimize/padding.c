@@ -1,4 +1,5 @@
 /* Moves a border of zeros into the window of the convolution or the average that reads it. */
+#include "graph/ops/rules.h"
 #include "optimize/rewrite.h"
 
 static bool is_zero_border(const kiln_node *node) {
@@ -29,7 +30,7 @@ kiln_status kiln_fold_padding(kiln_rewriter *r, kiln_node *node) {
     /* Only borders that every window reaches across: kernels are fastest on those. */
     kiln_window wider = *window;
     for (int i = 0; i < 2; i++) {
-        int64_t extent = (int64_t)window->dilation[i] * (window->size[i] - 1) + 1;
+        int64_t extent = kiln_window_extent(window, i);
         int64_t before = window->pad_before[i] + pad->attrs.pad.before[2 + i];
         int64_t after = window->pad_after[i] + pad->attrs.pad.after[2 + i];
         if (before >= extent || after >= extent || window->pad_before[i] < 0 ||

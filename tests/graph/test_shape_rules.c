@@ -63,8 +63,7 @@ static void refuses_shapes_that_do_not_match(void **state) {
     BAD(kiln_emit_pool(b, x, (kiln_pool_attrs){0}), "NxCxHxW");
     BAD(apply(b, KILN_OP_TILE, (kiln_attrs){.shape = KILN_SHAPE(2, 4)}, x), "cannot be repeated");
     BAD(apply(b, KILN_OP_TOP_K, (kiln_attrs){.top_k = {1, 4}}, x), "best 4 of 3");
-    kiln_tensor *index = kiln_add_constant(b, KILN_INT32, KILN_SHAPE(1), (int32_t[]){-3});
-    BAD(kiln_emit(b, KILN_OP_GATHER, NULL, (kiln_tensor *[]){x, index}, 2), "index -3");
+    BAD(kiln_emit(b, KILN_OP_GATHER, NULL, (kiln_tensor *[]){x, y}, 2), "int64 is needed");
 }
 
 static void counts_two_operations_for_each_product(void **state) {

@@ -2,12 +2,15 @@
 #include "base/text.h"
 #include "graph/ops.h"
 #include "optimize/optimize.h"
+#include "optimize/rewrite.h"
 #include "random_graphs/sketch.h"
 #include "support/expect.h"
 #include "support/run.h"
 
 enum {
     GRAPH_COUNT = 300,
+    SURVEYED_GRAPHS = 1000,
+    MAX_PASSES = 64,
     DEPTH = 10000
 };
 
@@ -53,7 +56,7 @@ static kiln_status check_values(kiln_arena *arena, const kiln_graph *before,
     KILN_TRY(kiln_test_evaluate(arena, after, inputs, &actual));
     KILN_TRY(kiln_find_magnitudes(arena, before, expected, &magnitudes));
     for (int id = 0; id < before->tensors.count; id++)
-        if (actual[id])
+        if (actual[id] && before->tensors.items[id]->dtype == KILN_FLOAT32)
             KILN_TRY(kiln_judge_tensor(before->tensors.items[id], expected[id], actual[id],
                                        magnitudes[id], KILN_PRECISION_FP32));
     for (int port = 0; port < before->outputs.count; port++)
@@ -89,6 +92,45 @@ static void test_random_graphs(void **state) {
         KILN_EXPECT_OK(kiln_random_graph(seed, &graph));
         KILN_EXPECT_OK(kiln_annotate(optimize_and_check(graph), "seed %u", seed));
     }
+}
+
+/* ---- What the random graphs must reach ---- */
+
+/* Changes with any rewrite: each makes a tensor, or changes what some node reads. */
+static uint64_t fingerprint_of(const kiln_graph *graph) {
+    uint64_t sum = graph->tensors.count;
+    for (int n = 0; n < graph->nodes.count; n++)
+        for (int slot = 0; slot < graph->nodes.items[n]->input_count; slot++)
+            if (graph->nodes.items[n]->inputs[slot])
+                sum = 31 * sum + graph->nodes.items[n]->inputs[slot]->id;
+    for (int n = 0; n < graph->nodes.count; n++)
+        sum = 31 * sum + graph->nodes.items[n]->op;
+    return sum;
+}
+
+static void test_random_graphs_reach_everything(void **state) {
+    (void)state;
+    int nodes[KILN_OP_COUNT] = {0}, rewrites[MAX_PASSES] = {0};
+    for (uint32_t seed = 1; seed <= SURVEYED_GRAPHS; seed++) {
+        kiln_graph *graph;
+        KILN_EXPECT_OK(kiln_random_graph(seed, &graph));
+        for (int n = 0; n < graph->nodes.count; n++)
+            nodes[graph->nodes.items[n]->op]++;
+        for (int i = 0; kiln_passes[i]; i++) {
+            assert_true(i < MAX_PASSES);
+            uint64_t before = fingerprint_of(graph);
+            KILN_EXPECT_OK(kiln_run_pass(graph, kiln_passes[i]));
+            rewrites[i] += fingerprint_of(graph) != before;
+        }
+        kiln_graph_destroy(graph);
+    }
+    /* The later operators rank boxes or read pictures, and are no layers between others. */
+    for (kiln_op op = 0; op < KILN_OP_DETECTION_OUTPUT; op++)
+        if (!nodes[op])
+            fail_msg("no random graph has a %s", kiln_op_info_of(op)->name);
+    for (int i = 0; kiln_passes[i]; i++)
+        if (!rewrites[i])
+            fail_msg("pass %d changes no random graph", i);
 }
 
 /* ---- Patterns ---- */
@@ -253,6 +295,61 @@ static void test_heads(void **state) {
     expect_nodes(apply(x, KILN_ACT_SIGMOID), "conv+sigmoid transpose reshape");
 }
 
+static void test_tanh_gelu(void **state) {
+    (void)state;
+    for (int is_exact = 0; is_exact < 2; is_exact++) {
+        kiln_tensor *x = conv(picture()), *y = binary(KILN_BINARY_MUL, x, x);
+        y = binary(KILN_BINARY_MUL, y, number(is_exact ? 0.044715f : 0.05f));
+        y = binary(KILN_BINARY_ADD, y, number(1));
+        y = binary(KILN_BINARY_MUL, y, binary(KILN_BINARY_MUL, x, number(0.7978845608f)));
+        y = binary(KILN_BINARY_ADD, apply(y, KILN_ACT_TANH), number(1));
+        y = binary(KILN_BINARY_MUL, y, binary(KILN_BINARY_MUL, x, number(0.5f)));
+        expect_nodes(y, is_exact ? "conv+gelu_tanh"
+                                 : "conv binary+linear activation+linear binary+tanh "
+                                   "activation+linear activation+linear binary");
+    }
+}
+
+static void test_channels_last_residual(void **state) {
+    (void)state;
+    kiln_builder *b = &sketch.builder;
+    kiln_tensor *x = kiln_sketch_start(&sketch, KILN_SHAPE(2, 7, 6, 4));
+    kiln_tensor *y = conv(kiln_emit_transpose(b, x, (int[]){0, 3, 1, 2}));
+    y = kiln_emit_transpose(b, y, (int[]){0, 2, 3, 1});
+    y = binary(KILN_BINARY_ADD, y, constant(KILN_SHAPE(4)));
+    expect_nodes(apply(binary(KILN_BINARY_ADD, x, y), KILN_ACT_RELU),
+                 "transpose transpose conv+residual+relu transpose");
+}
+
+static void test_product_scales(void **state) {
+    (void)state;
+    kiln_tensor *x = kiln_sketch_start(&sketch, KILN_SHAPE(2, 5, 5)), *factors[2];
+    for (int i = 0; i < 2; i++)
+        factors[i] = binary(KILN_BINARY_MUL, x, number(0.5f));
+    x = kiln_emit(kiln_next_layer(&sketch, "matmul"), KILN_OP_MATMUL, NULL, factors, 2);
+    x = binary(KILN_BINARY_DIV, x, number(3));
+    expect_nodes(binary(KILN_BINARY_ADD, x, number(1)), "matmul+linear activation+linear");
+}
+
+static kiln_tensor *shuffle(kiln_tensor *x) {
+    kiln_builder *b = kiln_next_layer(&sketch, "shuffle");
+    kiln_tensor *y = kiln_emit_reshape(b, x, KILN_SHAPE(2, 2, 4, 7, 6));
+    return kiln_emit_reshape(b, kiln_emit_transpose(b, y, (int[]){0, 2, 1, 3, 4}), x->shape);
+}
+
+static void test_shuffles(void **state) {
+    (void)state;
+    expect_nodes(conv(shuffle(kiln_sketch_start(&sketch, KILN_SHAPE(2, 8, 7, 6)))), "conv");
+
+    kiln_tensor *x = picture(), *kept = conv(x);
+    for (int unit = 0; unit < 3; unit++) {
+        kiln_tensor *both = shuffle(KILN_SKETCH_CONCAT(&sketch, kept, conv(x)));
+        kept = kiln_emit_slice(&sketch.builder, both, 1, 0, 4);
+        x = kiln_emit_slice(&sketch.builder, both, 1, 4, 4);
+    }
+    expect_nodes(x, "conv conv concat gather conv concat gather conv concat gather");
+}
+
 static void test_padding(void **state) {
     (void)state;
     for (int value = 0; value < 2; value++) {
@@ -308,6 +405,7 @@ static int release(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_random_graphs),
+        cmocka_unit_test(test_random_graphs_reach_everything),
         cmocka_unit_test(test_folding_leaves_weights_alone),
         cmocka_unit_test(test_folding_stops_at_a_second_use),
         cmocka_unit_test(test_folding_keeps_exact_arithmetic),
@@ -317,6 +415,10 @@ int main(void) {
         cmocka_unit_test(test_gates),
         cmocka_unit_test(test_views_and_identities),
         cmocka_unit_test(test_heads),
+        cmocka_unit_test(test_tanh_gelu),
+        cmocka_unit_test(test_channels_last_residual),
+        cmocka_unit_test(test_product_scales),
+        cmocka_unit_test(test_shuffles),
         cmocka_unit_test(test_padding),
         cmocka_unit_test(test_pools),
         cmocka_unit_test(test_strides),

@@ -1,15 +1,14 @@
 /* Runs random graphs through their plans, as the most awkward back end that plan.h allows would: it
  * makes random demands, runs nodes in a random order and in groups, and spoils all the padding that
  * it may. */
-#include "base/half.h"
 #include "base/random.h"
+#include "graph/element.h"
 #include "graph/ops.h"
 #include "optimize/optimize.h"
 #include "random_graphs/generator.h"
 #include "support/expect.h"
 #include "support/run.h"
 
-#include <math.h>
 #include <string.h>
 
 enum {
@@ -22,7 +21,7 @@ typedef struct machine {
     uint32_t seed, draws;
     kiln_plan *plan;
     char **buffers; /* by buffer id */
-    float **values; /* by tensor id: what the current step has read or computed */
+    void **values;  /* by tensor id: what the current step has read or computed */
 } machine;
 
 static void *allocate(machine *m, size_t count, size_t size) {
@@ -42,7 +41,9 @@ static kiln_layout demand(const void *user, const kiln_node *node, int slot) {
     if (seed % 2)
         return node->op == KILN_OP_CONV && slot != KILN_OUTPUT_SLOT ? KILN_LAYOUT_PIXELS
                                                                     : KILN_LAYOUT_ANY;
-    return kiln_random_bits(seed, node->op * 16 + slot + 1) % (tensor->shape.rank == 4 ? 3 : 2);
+    bool is_picture =
+        tensor->shape.rank == 4 && tensor->dtype == KILN_FLOAT32 && node->output_count == 1;
+    return kiln_random_bits(seed, node->op * 16 + slot + 1) % (is_picture ? 3 : 2);
 }
 
 static bool is_ready(const kiln_plan *plan, const kiln_node *node) {
@@ -105,10 +106,11 @@ static void load(machine *m, const kiln_tensor *tensor) {
     kiln_view_gather(view, m->buffers[view->buffer->id], m->values[tensor->id]);
 }
 
-/* Writes `values` at the elements of `view`, or NaN without them. */
-static void scatter(const machine *m, const kiln_view *view, const float *values) {
+/* Writes `values` at the elements of `view`, or without them all bits set, which is NaN. */
+static void scatter(const machine *m, const kiln_view *view, const void *values) {
     char *bytes = m->buffers[view->buffer->id];
-    int64_t capacity = (int64_t)(view->buffer->bytes / kiln_dtype_size(view->dtype));
+    size_t size = kiln_dtype_size(view->dtype);
+    int64_t capacity = (int64_t)(view->buffer->bytes / size);
     for (int64_t i = 0, count = kiln_shape_elements(&view->shape); i < count; i++) {
         int64_t offset = view->offset, rest = i;
         for (int axis = view->shape.rank - 1; axis >= 0; axis--) {
@@ -117,14 +119,16 @@ static void scatter(const machine *m, const kiln_view *view, const float *values
         }
         if (offset < 0 || offset >= capacity)
             fail_msg("seed %u: a view leaves its buffer", m->seed);
-        if (view->dtype == KILN_FLOAT16)
-            ((uint16_t *)bytes)[offset] = kiln_float_to_half(values ? values[i] : NAN);
+        if (!values)
+            memset(bytes + offset * size, 0xff, size);
+        else if (view->dtype == KILN_FLOAT16)
+            ((uint16_t *)bytes)[offset] = kiln_float_to_half(((const float *)values)[i]);
         else
-            ((float *)bytes)[offset] = values ? values[i] : NAN;
+            kiln_copy_element(size, bytes, offset, values, i);
     }
 }
 
-static void store(const machine *m, const kiln_tensor *tensor, const float *values) {
+static void store(const machine *m, const kiln_tensor *tensor, const void *values) {
     kiln_view view = *kiln_plan_view(m->plan, tensor);
     if (!values && kiln_view_has_layout(m->plan, &view, KILN_LAYOUT_PIXELS))
         view.shape.dims[1] = kiln_round_up(view.shape.dims[1], m->plan->rules.channel_alignment);
@@ -149,9 +153,11 @@ static void compute(machine *m, const kiln_node *node) {
         inputs[slot] = input ? m->values[input->id] : NULL;
         assert_true(!input || inputs[slot]);
     }
-    void *output = allocate(m, kiln_tensor_bytes(node->outputs[0]), 1);
-    m->values[node->outputs[0]->id] = output;
-    KILN_EXPECT_OK(kiln_op_info_of(node->op)->reference(node, &(kiln_operands){inputs, &output}));
+    void *outputs[KILN_MAX_NODE_OUTPUTS];
+    for (int i = 0; i < node->output_count; i++)
+        outputs[i] = m->values[node->outputs[i]->id] =
+            allocate(m, kiln_tensor_bytes(node->outputs[i]), 1);
+    KILN_EXPECT_OK(kiln_op_info_of(node->op)->reference(node, &(kiln_operands){inputs, outputs}));
 }
 
 /* Spoiling the outputs first shows any overlap with the inputs. */

@@ -1,5 +1,6 @@
 # The generator also serves the tests of the passes and of the planner.
-add_library(kiln_test_graphs STATIC generator.c judge.c layers.c shapes.c sketch.c)
+add_library(kiln_test_graphs STATIC
+  exported.c generator.c judge.c layers.c rare.c shapes.c sketch.c)
 target_link_libraries(kiln_test_graphs PUBLIC kiln_test_support)
 
 # test_random_graphs [DEVICE [FIRST_SEED [COUNT [THREADS]]]]; with no arguments, a batch on the CPU.

@@ -5,14 +5,20 @@
 
 /* A move is as likely as the number of its entries. */
 static kiln_move *const moves[] = {
-    kiln_move_conv,        kiln_move_conv,     kiln_move_conv,      kiln_move_conv,
-    kiln_move_conv,        kiln_move_conv,     kiln_move_deconv,    kiln_move_dense,
-    kiln_move_residual,    kiln_move_residual, kiln_move_excite,    kiln_move_bottleneck,
-    kiln_move_pool,        kiln_move_pool,     kiln_move_pyramid,   kiln_move_epilogue,
-    kiln_move_epilogue,    kiln_move_binary,   kiln_move_normalize, kiln_move_attention,
-    kiln_move_concat,      kiln_move_concat,   kiln_move_branches,  kiln_move_split,
-    kiln_move_dense_block, kiln_move_slice,    kiln_move_shuffle,   kiln_move_transpose,
-    kiln_move_reshape,     kiln_move_pad,      kiln_move_upsample,  kiln_move_heads,
+    kiln_move_conv,          kiln_move_conv,          kiln_move_conv,
+    kiln_move_conv,          kiln_move_conv,          kiln_move_conv,
+    kiln_move_deconv,        kiln_move_dense,         kiln_move_residual,
+    kiln_move_residual,      kiln_move_excite,        kiln_move_bottleneck,
+    kiln_move_pool,          kiln_move_pool,          kiln_move_pyramid,
+    kiln_move_epilogue,      kiln_move_epilogue,      kiln_move_binary,
+    kiln_move_normalize,     kiln_move_attention,     kiln_move_concat,
+    kiln_move_concat,        kiln_move_branches,      kiln_move_split,
+    kiln_move_dense_block,   kiln_move_slice,         kiln_move_shuffle,
+    kiln_move_shuffle,       kiln_move_transpose,     kiln_move_reshape,
+    kiln_move_pad,           kiln_move_upsample,      kiln_move_heads,
+    kiln_move_channels_last, kiln_move_shuffle_units, kiln_move_scaled_attention,
+    kiln_move_expand,        kiln_move_rare,          kiln_move_rare,
+    kiln_move_rare,
 };
 
 int kiln_draw(kiln_generator *g, int64_t low, int64_t high) {

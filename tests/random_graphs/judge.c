@@ -18,7 +18,7 @@ kiln_status kiln_find_magnitudes(kiln_arena *arena, const kiln_graph *graph, voi
     if (!magnitudes)
         return kiln_no_memory();
     for (int id = 0; id < graph->tensors.count; id++)
-        if (values[id])
+        if (values[id] && graph->tensors.items[id]->dtype == KILN_FLOAT32)
             magnitudes[id] = largest_in(graph->tensors.items[id], values[id]);
     for (int n = 0; n < graph->nodes.count; n++) {
         const kiln_node *node = graph->nodes.items[n];

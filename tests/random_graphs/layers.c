@@ -5,15 +5,27 @@
 #include <math.h>
 
 static const kiln_activation activations[] = {
-    {KILN_ACT_RELU},         {KILN_ACT_RELU},
-    {KILN_ACT_RELU},         {KILN_ACT_RELU},
-    {KILN_ACT_LEAKY, 0.1f},  {KILN_ACT_LEAKY, 0.1f},
-    {KILN_ACT_LEAKY, -0.5f}, {KILN_ACT_LINEAR, -0.75f, 0.25f},
-    {KILN_ACT_CLIP, 0, 6},   {KILN_ACT_CLIP, -0.25f, 0.5f},
-    {KILN_ACT_SIGMOID},      {KILN_ACT_TANH},
-    {KILN_ACT_ELU, 1, 1},    {KILN_ACT_SWISH, 1},
-    {KILN_ACT_MISH},         {KILN_ACT_HARD_SWISH},
-    {KILN_ACT_GELU},         {KILN_ACT_ABS},
+    {KILN_ACT_RELU},
+    {KILN_ACT_RELU},
+    {KILN_ACT_RELU},
+    {KILN_ACT_RELU},
+    {KILN_ACT_LEAKY, 0.1f},
+    {KILN_ACT_LEAKY, 0.1f},
+    {KILN_ACT_LEAKY, -0.5f},
+    {KILN_ACT_LINEAR, -0.75f, 0.25f},
+    {KILN_ACT_CLIP, 0, 6},
+    {KILN_ACT_CLIP, -0.25f, 0.5f},
+    {KILN_ACT_SIGMOID},
+    {KILN_ACT_TANH},
+    {KILN_ACT_ELU, 1, 1},
+    {KILN_ACT_SWISH, 1},
+    {KILN_ACT_MISH},
+    {KILN_ACT_HARD_SWISH},
+    {KILN_ACT_GELU},
+    {KILN_ACT_ABS},
+    {KILN_ACT_GELU_TANH},
+    {KILN_ACT_SIN},
+    {KILN_ACT_HARD_SIGMOID, 0.2f, 0.5f},
 };
 
 static kiln_tensor *apply(kiln_generator *g, kiln_tensor *x, kiln_activation activation) {
@@ -53,7 +65,7 @@ static kiln_tensor *arithmetic(kiln_generator *g, kiln_tensor *x) {
 static kiln_tensor *gated(kiln_generator *g, kiln_tensor *x) {
     float one = kiln_one_in(g, 5) ? 0.9f : 1;
     kiln_tensor *gate;
-    switch (kiln_draw(g, 0, 3)) {
+    switch (kiln_draw(g, 0, 4)) {
     case 0:
         gate = apply(g, apply(g, x, (kiln_activation){KILN_ACT_LINEAR, one}),
                      (kiln_activation){KILN_ACT_SIGMOID});
@@ -69,6 +81,14 @@ static kiln_tensor *gated(kiln_generator *g, kiln_tensor *x) {
         gate = apply(g, gate, (kiln_activation){KILN_ACT_LINEAR, 1, one});
         return apply(g, combine(g, KILN_BINARY_MUL, x, gate),
                      (kiln_activation){KILN_ACT_LINEAR, 0.5f});
+    case 3:
+        gate = apply(g, apply(g, x, (kiln_activation){KILN_ACT_POWER, 3}),
+                     (kiln_activation){KILN_ACT_LINEAR, 0.044715f});
+        gate = apply(g, combine(g, KILN_BINARY_ADD, x, gate),
+                     (kiln_activation){KILN_ACT_LINEAR, sqrtf((float)M_2_PI)});
+        gate = apply(g, apply(g, gate, (kiln_activation){KILN_ACT_TANH}),
+                     (kiln_activation){KILN_ACT_LINEAR, 0.5f, 0.5f * one});
+        break;
     default:
         gate = apply(g, x, (kiln_activation){KILN_ACT_SOFTPLUS});
         gate = apply(g, gate, (kiln_activation){KILN_ACT_TANH});
@@ -162,7 +182,13 @@ static int draw_groups(kiln_generator *g, const kiln_tensor *x, int *out_filters
 
 kiln_tensor *kiln_move_conv(kiln_generator *g, kiln_tensor *x) {
     int filters, groups = draw_groups(g, x, &filters);
-    return kiln_move_epilogue(g, convolve(g, x, filters, draw_window(g, x), groups));
+    kiln_window window = draw_window(g, x);
+    if (kiln_one_in(g, 20)) { /* as in atrous pyramid pooling */
+        int rate = kiln_draw(g, 2, 12);
+        window = kiln_square_window(3, 1, rate);
+        window.dilation[0] = window.dilation[1] = rate;
+    }
+    return kiln_move_epilogue(g, convolve(g, x, filters, window, groups));
 }
 
 kiln_tensor *kiln_same_conv(kiln_generator *g, kiln_tensor *x, int64_t filters) {

@@ -47,4 +47,11 @@ kiln_move kiln_move_concat, kiln_move_branches, kiln_move_split, kiln_move_dense
     kiln_move_slice, kiln_move_shuffle, kiln_move_transpose, kiln_move_reshape, kiln_move_pad,
     kiln_move_upsample, kiln_move_heads;
 
+/* exported.c */
+kiln_move kiln_move_channels_last, kiln_move_shuffle_units, kiln_move_scaled_attention,
+    kiln_move_expand;
+
+/* rare.c */
+kiln_move kiln_move_rare;
+
 #endif

@@ -89,8 +89,10 @@ kiln_tensor *kiln_move_shuffle(kiln_generator *g, kiln_tensor *x) {
     int64_t groups = draw_factor(g, dims[1]), rest = dims[1] / groups;
     kiln_builder *b = kiln_next_layer(g, "shuffle");
     kiln_tensor *y = kiln_emit_reshape(b, x, KILN_SHAPE(dims[0], groups, rest, dims[2], dims[3]));
-    if (kiln_one_in(g, 2))
-        return kiln_emit_reshape(b, kiln_emit_transpose(b, y, (int[]){0, 2, 1, 3, 4}), x->shape);
+    if (!kiln_one_in(g, 3)) {
+        y = kiln_emit_reshape(b, kiln_emit_transpose(b, y, (int[]){0, 2, 1, 3, 4}), x->shape);
+        return kiln_one_in(g, 3) ? y : kiln_move_conv(g, y);
+    }
     y = kiln_emit_transpose(b, y, (int[]){0, 2, 3, 4, 1});
     return kiln_emit_reshape(b, y, KILN_SHAPE(dims[0], rest, dims[2], dims[3] * groups));
 }
@@ -122,7 +124,9 @@ kiln_tensor *kiln_move_reshape(kiln_generator *g, kiln_tensor *x) {
 }
 
 kiln_tensor *kiln_move_pad(kiln_generator *g, kiln_tensor *x) {
-    kiln_attrs attrs = {.pad = {.kind = kiln_one_in(g, 5) ? KILN_PAD_EDGE : KILN_PAD_CONSTANT}};
+    kiln_attrs attrs = {.pad = {.kind = kiln_one_in(g, 4)
+                                            ? kiln_draw(g, KILN_PAD_EDGE, KILN_PAD_WRAP)
+                                            : KILN_PAD_CONSTANT}};
     attrs.pad.value = kiln_one_in(g, 6) ? 0.5 : 0;
     for (int axis = kiln_one_in(g, 6) ? 1 : 2; axis < 4; axis++) {
         attrs.pad.before[axis] = kiln_draw(g, 0, 1);

@@ -1,5 +1,5 @@
-/* Operators that read at indices held in a tensor. Constant indices are checked when the node is
- * made. A computed one that is out of range is clamped, which every device can do. */
+/* Operators that read at indices held in a tensor. An index that is out of range is clamped, which
+ * every device can do. */
 #include "graph/ops/loops.h"
 #include "graph/ops/rules.h"
 
@@ -7,38 +7,37 @@ static kiln_status check_indices(const kiln_node *node) {
     const kiln_tensor *x = node->inputs[0], *indices = node->inputs[1];
     KILN_TRY(kiln_require_axis(x, node->attrs.axis));
     KILN_TRY(kiln_require_type(indices, indices->dtype == KILN_INT32 ? KILN_INT32 : KILN_INT64));
-    int64_t size = x->shape.dims[node->attrs.axis], count = kiln_shape_elements(&indices->shape);
-    KILN_REQUIRE(size > 0 || count == 0, "there is nothing to gather from shape %s",
-                 KILN_SHAPE_OF(x));
-    for (int64_t i = 0; indices->values && i < count; i++) {
-        int64_t index = kiln_load_integer(indices->dtype, indices->values->data, i);
-        KILN_REQUIRE(index >= -size && index < size,
-                     "index %" PRId64 " is outside axis %d of shape %s", index, node->attrs.axis,
-                     KILN_SHAPE_OF(x));
-    }
+    KILN_REQUIRE(x->shape.dims[node->attrs.axis] > 0 || kiln_shape_elements(&indices->shape) == 0,
+                 "there is nothing to gather from shape %s", KILN_SHAPE_OF(x));
     return NULL;
 }
 
 static int64_t load_index(const kiln_node *node, const kiln_operands *operands, int64_t position) {
     int64_t size = node->inputs[0]->shape.dims[node->attrs.axis];
     int64_t index = kiln_load_integer(node->inputs[1]->dtype, operands->inputs[1], position);
-    return kiln_clamp_index(index < 0 ? index + size : index, size);
+    return kiln_gathered_index(index, size);
+}
+
+kiln_status kiln_gathered_shape(const kiln_shape *x, const kiln_shape *indices, int axis,
+                                kiln_shape *out_shape) {
+    *out_shape = (kiln_shape){.rank = x->rank - 1 + indices->rank};
+    KILN_TRY(kiln_shape_check(out_shape));
+    for (int i = 0; i < out_shape->rank; i++) {
+        if (i < axis)
+            out_shape->dims[i] = x->dims[i];
+        else if (i < axis + indices->rank)
+            out_shape->dims[i] = indices->dims[i - axis];
+        else
+            out_shape->dims[i] = x->dims[i + 1 - indices->rank];
+    }
+    return NULL;
 }
 
 static kiln_status gather_infer(kiln_node *node) {
+    kiln_shape shape;
     KILN_TRY(check_indices(node));
-    const kiln_shape *x = &node->inputs[0]->shape, *indices = &node->inputs[1]->shape;
-    int axis = node->attrs.axis;
-    kiln_shape shape = {.rank = x->rank - 1 + indices->rank};
-    KILN_TRY(kiln_shape_check(&shape));
-    for (int i = 0; i < shape.rank; i++) {
-        if (i < axis)
-            shape.dims[i] = x->dims[i];
-        else if (i < axis + indices->rank)
-            shape.dims[i] = indices->dims[i - axis];
-        else
-            shape.dims[i] = x->dims[i + 1 - indices->rank];
-    }
+    KILN_TRY(kiln_gathered_shape(&node->inputs[0]->shape, &node->inputs[1]->shape, node->attrs.axis,
+                                 &shape));
     return kiln_set_output(node, node->inputs[0]->dtype, shape);
 }
 
