@@ -2,8 +2,9 @@
 
     python3 tests/onnx_nodes.py [--device cpu] [--match TEXT] [--verbose]
 
-Inputs that kiln needs at import, such as shapes, axes and weights, become initializers. A case is
-refused if kiln exits with status 2, and wrong if it gives another answer or fails in another way.
+Inputs that kiln needs at import, such as shapes, axes and weights, become initializers, and
+so do empty ones, which are nothing but a shape. A case is refused if kiln exits with status 2, and
+wrong if it gives another answer or fails in another way.
 """
 
 import argparse
@@ -22,9 +23,10 @@ from onnx.backend.test.loader import load_model_tests
 import harness
 
 # The first input that is a setting, by operator. All later ones are too.
-FIRST_SETTING = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
-    """BatchNormalization Conv ConvTranspose Dropout Expand Pad Reshape Resize Slice Split Squeeze
-    Tile TopK Unsqueeze Upsample ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
+FIRST_SETTING = {"ConstantOfShape": 0, "If": 0, "Range": 0} | dict.fromkeys(
+    """BatchNormalization Conv ConvTranspose CumSum Dropout Expand GatherND Pad Reshape Resize
+    ScatterND Slice Split Squeeze Tile TopK Unsqueeze Upsample
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
     ReduceMin ReduceProd ReduceSum ReduceSumSquare""".split(),  # noqa: SIM905
     1,
 )
@@ -53,7 +55,7 @@ def write_case(case, folder):
     for port, value in zip(model.graph.input, map(as_array, case.data_sets[0][0]), strict=True):
         if not isinstance(value, np.ndarray | np.generic):
             continue
-        if port.name in settings:
+        if port.name in settings or value.size == 0:
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), port.name))
         else:
             path = folder / f"input{len(options)}.npy"

@@ -46,10 +46,16 @@ def run(kiln, path, x):
     return np.load(path.parent / "y.npy")
 
 
-def assert_agrees_in_steps(kiln, model, x, folder, steps):
-    path = save(model, folder)
+def assert_agrees(kiln, model, x, folder):
     (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
-    assert disagreement(run(kiln, path, x), expected) <= TOLERANCE["fp32"]
+    actual = run(kiln, save(model, folder), x)
+    assert actual.shape == expected.shape
+    assert disagreement(actual, expected) <= TOLERANCE["fp32"]
+
+
+def assert_agrees_in_steps(kiln, model, x, folder, steps):
+    assert_agrees(kiln, model, x, folder)
+    path = folder / "model.onnx"
     report = kiln.json(
         "time", path, "--device", "cpu", "--threads", 1, "--runs", 1, "--no-ceilings"
     )
@@ -90,6 +96,66 @@ def test_channels_last_layers_fuse_like_convolutions(kiln, tmp_path):
     constants = {"filters": seeded(16, 3, 3, 3), "weights": seeded(16, 16), "bias": seeded(16)}
     model = make_model(nodes, [1, 3, 6, 5], pads=[0, 0, 1, 1] * 2, **constants)
     assert_agrees_in_steps(kiln, model, seeded(1, 3, 6, 5), tmp_path, steps=3)
+
+
+def test_attention_is_two_products_and_a_softmax(kiln, tmp_path):
+    model = make_model(
+        [node("Attention", "x x x mask", "y")], [1, 2, 5, 16], 23, mask=np.ones((5, 5), bool)
+    )
+    assert_agrees_in_steps(kiln, model, seeded(1, 2, 5, 16), tmp_path, steps=3)
+
+
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
+def test_convolutions_of_volumes(kiln, tmp_path, operator):
+    window = {"strides": [2, 1, 2], "dilations": [2, 1, 1], "pads": [1, 0, 1, 2, 1, 0]}
+    x, weights = seeded(2, 3, 6, 4, 5), seeded(3, 3, 3, 2, 2)
+    model = make_model([node(operator, "x w b", "y", **window)], x.shape, w=weights, b=seeded(3))
+    assert_agrees(kiln, model, x, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "equation", ["abc,dbc->bda", "abc,dec->ae", "abc, dbc -> ", "abc,dbc->cadb"]
+)
+def test_einsum(kiln, tmp_path, equation):
+    model = make_model(
+        [node("Einsum", "x w", "y", equation=equation)], [2, 3, 4], w=seeded(5, 3, 4)
+    )
+    assert_agrees(kiln, model, seeded(2, 3, 4), tmp_path)
+
+
+def choice(condition, output, then_node, else_node):
+    def branch(only):
+        result = helper.make_tensor_value_info(only.output[0], TensorProto.FLOAT, None)
+        return helper.make_graph([only], "branch", [], [result])
+
+    return node(
+        "If", condition, output, then_branch=branch(then_node), else_branch=branch(else_node)
+    )
+
+
+def test_a_branch_is_chosen_by_the_shape(kiln, tmp_path):
+    nodes = [
+        node("Size", "x", "size"),
+        node("Less", "size four", "small"),
+        choice("small", "first", node("Neg", "x", "local"), node("Abs", "x", "local")),
+        choice("small", "y", node("Exp", "first", "local"), node("Sin", "first", "local")),
+    ]
+    for length in (3, 5):
+        assert_agrees(kiln, make_model(nodes, ["n"], four=4), seeded(length), tmp_path)
+
+
+def test_branches_nest_only_so_deep(kiln, tmp_path):
+    inner = node("Relu", "x", "y")
+    for _ in range(9):
+        inner = choice("yes", "y", inner, node("Relu", "x", "y"))
+    path = save(make_model([inner], [1], yes=True), tmp_path)
+    assert "nested past the limit of 8" in kiln("inspect", path, status=2).stderr
+
+
+@pytest.mark.parametrize("indices", [[[0, 1], [2, 3]], [-1, -3], [-1, 0, 1], [2, 2], -2])
+def test_gathers_by_constants(kiln, tmp_path, indices):
+    model = make_model([node("Gather", "x at", "y", axis=1)], [2, 4, 3], at=indices)
+    assert_agrees(kiln, model, seeded(2, 4, 3), tmp_path)
 
 
 def test_softmax_follows_its_opset(kiln, tmp_path):
@@ -157,11 +223,12 @@ def test_one_message_lists_all_that_is_unsupported(kiln, tmp_path):
         node("Relu", "b", "c", colour=1),
         node("Gelu", "c", "d", domain="com.example"),
         node("Gelu", "d", "y", approximate="roughly"),
+        choice("y", "z", node("Neg", "x", "e"), node("Abs", "x", "e")),
     ]
     message = kiln("inspect", save(make_model(nodes, [1]), tmp_path), status=2).stderr
     assert (
         "Hardmax (node 'a'); Relu with attribute colour (node 'c'); com.example.Gelu (node 'd'); "
-        "Gelu with approximate=roughly (node 'y')"
+        "Gelu with approximate=roughly (node 'y'); If with input 1 computed at run time (node 'z')"
     ) in message
 
 
@@ -176,6 +243,9 @@ def test_one_message_lists_all_that_is_unsupported(kiln, tmp_path):
         ([node("ArgMax", "x", "s"), node("Reshape", "x s", "y")], "'s' must be a constant"),
         ([node("Range", "one huge one", "y")], "limit"),
         ([node("Relu", "x", "z")], "output 'y'"),
+        ([node("Gather", "x huge", "y")], "index 1073741824 is outside axis 0"),
+        ([node("Relu", "x", "z y")], "optional output of node 'z' (Relu)"),
+        ([node("Einsum", "x", "y", equation="aa->a")], "equation 'aa->a'"),
     ],
 )
 def test_bad_graphs_are_named(kiln, tmp_path, nodes, words):

@@ -10,11 +10,21 @@ from harness import ROOT
 pytest.importorskip("onnx")
 import onnx_nodes
 
-# Why a case of a supported operator may be refused.
+# Why a case of a supported operator may be refused: a type, an opset, or a random result.
 ACCEPTED_REASONS = re.compile(
-    r"NumPy type|the type \w+ is not|element type|Cast with to=|not a tensor|is empty|no elements"
-    r"|uses opset 1,|training.mode|ambiguous|3 spatial dimensions|crops more"
+    r"NumPy type|the type \w+ is not|element type|Cast with to=|not a tensor|uses opset 1,"
+    r"|\(Dropout\): it is in training mode"
 )
+# These have forms that are refused, as the manual says.
+PARTLY_SUPPORTED = {
+    "Attention",
+    "Einsum",
+    "GatherND",
+    "GridSample",
+    "If",
+    "LpNormalization",
+    "ScatterND",
+}
 
 
 def operators_in_the_code():
@@ -38,14 +48,17 @@ def test_supported_operators_pass(exhaustive):
     assert len(cases) > 500
     with ThreadPoolExecutor(2) as pool:
         results = pool.map(lambda case: onnx_nodes.run_case(case, "cpu"), cases)
-    failures = [
-        (case.name, reason)
-        for case, (verdict, reason) in zip(cases, results, strict=True)
-        if verdict == "wrong"
-        or (
-            verdict == "refused"
-            and "_expanded" not in case.name
-            and not ACCEPTED_REASONS.search(reason)
+    failures, passed = [], set()
+    for case, (verdict, reason) in zip(cases, results, strict=True):
+        operators = {node.op_type for node in case.model.graph.node}
+        may_be_refused = (
+            "_expanded" in case.name
+            or operators & PARTLY_SUPPORTED
+            or ACCEPTED_REASONS.search(reason)
         )
-    ]
+        if verdict == "passed":
+            passed |= operators
+        elif verdict == "wrong" or not may_be_refused:
+            failures.append((case.name, reason))
     assert failures == []
+    assert passed >= PARTLY_SUPPORTED

@@ -45,7 +45,7 @@ static bool read_number(char **cursor, long *out_number) {
 }
 
 kiln_status kiln_onnx_read_class_names(const char *text, kiln_arena *scratch, kiln_graph *graph) {
-    char *cursor = kiln_arena_strndup(scratch, text, strlen(text));
+    char *cursor = kiln_arena_strdup(scratch, text);
     if (!cursor)
         return kiln_no_memory();
     bool is_dictionary = accept_mark(&cursor, "{");
@@ -70,7 +70,7 @@ kiln_status kiln_onnx_read_class_names(const char *text, kiln_arena *scratch, ki
         class_name name = names.items[i];
         if (name.number < 0 || name.number >= names.count || labels[name.number])
             return NULL;
-        labels[name.number] = kiln_arena_strndup(&graph->arena, name.text, strlen(name.text));
+        labels[name.number] = kiln_arena_strdup(&graph->arena, name.text);
         if (!labels[name.number])
             return kiln_no_memory();
     }

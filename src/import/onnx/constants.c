@@ -1,4 +1,4 @@
-/* Operators whose results are known at import. */
+/* Operators that are settled at import. */
 #include "import/onnx/onnx.h"
 
 static kiln_tensor *constant(kiln_onnx_node *n) {
@@ -53,7 +53,7 @@ static kiln_tensor *range(kiln_onnx_node *n) {
     double steps = dtype == KILN_FLOAT32 ? (float)(limit - start) / delta : (limit - start) / delta;
     int64_t count = kiln_max(kiln_truncate(ceil(steps)), 0);
     kiln_tensor *result;
-    void *values = kiln_onnx_generate(n->onnx, dtype, KILN_SHAPE(count), &result);
+    void *values = kiln_generate_constant(n->b, dtype, KILN_SHAPE(count), &result);
     for (int64_t i = 0; values && i < count; i++)
         kiln_store_real(dtype, values, i, start + (double)i * delta);
     return result;
@@ -62,6 +62,7 @@ static kiln_tensor *range(kiln_onnx_node *n) {
 const kiln_onnx_operator kiln_onnx_constants[] = {
     {"Constant", constant, 0, 0, "value value_float value_floats value_int value_ints"},
     {"ConstantOfShape", constant_of_shape, 1, 1, "value"},
+    {"If", kiln_onnx_if, 1, 1, "else_branch then_branch", .constant_slots = 1U},
     {"Range", range, 3, 3, "stash_type=1|11"},
     {"Shape", shape, 1, 1, "start end"},
     {"Size", size, 1, 1},

@@ -42,6 +42,11 @@ static kiln_tensor *reciprocal(kiln_onnx_node *n) {
     return number_and(n->b, 1, KILN_BINARY_DIV, n->inputs[0]);
 }
 
+static kiln_tensor *softsign(kiln_onnx_node *n) {
+    kiln_tensor *divisor = kiln_emit_linear(n->b, activate(n, KILN_ACT_ABS, 0, 0), 1, 1);
+    return kiln_emit_binary(n->b, KILN_BINARY_DIV, n->inputs[0], divisor);
+}
+
 static kiln_tensor *leaky_relu(kiln_onnx_node *n) {
     return activate(n, KILN_ACT_LEAKY, kiln_onnx_float(n, "alpha", 0.01f), 0);
 }
@@ -127,14 +132,27 @@ static kiln_tensor *logical_xor(kiln_onnx_node *n) {
     return number_and(n->b, 0, KILN_BINARY_EQUAL, arithmetic(n));
 }
 
-static kiln_tensor *where(kiln_onnx_node *n) {
+kiln_tensor *kiln_onnx_is_nan(kiln_builder *b, kiln_tensor *x) {
+    return number_and(b, 0, KILN_BINARY_EQUAL, kiln_emit_binary(b, KILN_BINARY_EQUAL, x, x));
+}
+
+static kiln_tensor *is_nan(kiln_onnx_node *n) {
+    return kiln_onnx_is_nan(n->b, n->inputs[0]);
+}
+
+kiln_tensor *kiln_onnx_where(kiln_builder *b, kiln_tensor *condition, kiln_tensor *if_true,
+                             kiln_tensor *if_false) {
+    kiln_tensor *inputs[] = {condition, if_true, if_false};
     int rank = 0;
-    kiln_tensor *inputs[3];
     for (int i = 0; i < 3; i++)
-        rank = (int)kiln_max(rank, n->inputs[i]->shape.rank);
+        rank = (int)kiln_max(rank, inputs[i]->shape.rank);
     for (int i = 0; i < 3; i++)
-        inputs[i] = kiln_emit_raise_rank(n->b, n->inputs[i], rank);
-    return kiln_emit(n->b, KILN_OP_WHERE, NULL, inputs, 3);
+        inputs[i] = kiln_emit_raise_rank(b, inputs[i], rank);
+    return kiln_emit(b, KILN_OP_WHERE, NULL, inputs, 3);
+}
+
+static kiln_tensor *where(kiln_onnx_node *n) {
+    return kiln_onnx_where(n->b, n->inputs[0], n->inputs[1], n->inputs[2]);
 }
 
 /* `round_mode` and `saturate` concern only 8-bit floats, which are refused. */
@@ -170,6 +188,7 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Relu", relu, 1, 1, NULL, KILN_ACT_RELU},
     {"Abs", absolute, 1, 1, NULL, KILN_ACT_ABS},
     {"Ceil", function, 1, 1, NULL, KILN_ACT_CEIL},
+    {"Cos", function, 1, 1, NULL, KILN_ACT_COS},
     {"Erf", function, 1, 1, NULL, KILN_ACT_ERF},
     {"Exp", function, 1, 1, NULL, KILN_ACT_EXP},
     {"Floor", function, 1, 1, NULL, KILN_ACT_FLOOR},
@@ -177,6 +196,7 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Log", function, 1, 1, NULL, KILN_ACT_LOG},
     {"Mish", function, 1, 1, NULL, KILN_ACT_MISH},
     {"Sigmoid", function, 1, 1, NULL, KILN_ACT_SIGMOID},
+    {"Sin", function, 1, 1, NULL, KILN_ACT_SIN},
     {"Softplus", function, 1, 1, NULL, KILN_ACT_SOFTPLUS},
     {"Sqrt", function, 1, 1, NULL, KILN_ACT_SQRT},
     {"Tanh", function, 1, 1, NULL, KILN_ACT_TANH},
@@ -188,6 +208,7 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Neg", negative, 1, 1},
     {"Reciprocal", reciprocal, 1, 1},
     {"Selu", selu, 1, 1, "alpha gamma"},
+    {"Softsign", softsign, 1, 1},
 
     {"Add", arithmetic, 2, 2, NULL, KILN_BINARY_ADD},
     {"Sub", arithmetic, 2, 2, NULL, KILN_BINARY_SUB},
@@ -207,6 +228,7 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Mean", mean, 1, KILN_ONNX_ANY_INPUTS, NULL, KILN_BINARY_ADD},
     {"Mod", modulo, 2, 2, "fmod=0|1"},
     {"Pow", power, 2, 2},
+    {"IsNaN", is_nan, 1, 1},
     {"Not", logical_not, 1, 1},
     {"Xor", logical_xor, 2, 2, NULL, KILN_BINARY_EQUAL},
     {"Where", where, 3, 3},

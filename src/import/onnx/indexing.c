@@ -1,16 +1,5 @@
-/* Operators that take parts of a tensor, or pad it. */
+/* Operators that take parts of a tensor, pad it or shift it. */
 #include "import/onnx/onnx.h"
-
-static kiln_slice_attrs whole_of(const kiln_tensor *x) {
-    return (kiln_slice_attrs){.shape = x->shape, .step = {1, 1, 1, 1, 1, 1}};
-}
-
-static kiln_tensor *emit_slice(kiln_builder *b, kiln_tensor *x, const kiln_slice_attrs *slice) {
-    bool is_whole = kiln_shape_equal(&x->shape, &slice->shape);
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        is_whole &= slice->start[axis] == 0 && slice->step[axis] == 1;
-    return is_whole ? x : kiln_emit(b, KILN_OP_SLICE, &(kiln_attrs){.slice = *slice}, &x, 1);
-}
 
 /* A negative position counts from the end. */
 static int64_t clamp_position(int64_t position, int64_t size, int64_t low, int64_t high) {
@@ -37,7 +26,7 @@ static kiln_tensor *slice(kiln_onnx_node *n) {
         (steps.is_given && steps.count != starts.count))
         return kiln_builder_fail(n->b, "its starts, ends, axes and steps must be equally many");
     kiln_onnx_axes(n->b, axes, x->shape.rank);
-    kiln_slice_attrs attrs = whole_of(x);
+    kiln_slice_attrs attrs = kiln_whole_slice(&x->shape);
     for (int i = 0; i < starts.count && !n->b->status; i++) {
         int axis = kiln_onnx_axis(n->b, axes.is_given ? axes.ints[i] : i, x->shape.rank);
         int64_t step = steps.is_given ? steps.ints[i] : 1;
@@ -45,7 +34,7 @@ static kiln_tensor *slice(kiln_onnx_node *n) {
             return kiln_builder_fail(n->b, "a step of 0 is impossible");
         cut_axis(&attrs, axis, starts.ints[i], ends.ints[i], step);
     }
-    return emit_slice(n->b, x, &attrs);
+    return kiln_emit_strided_slice(n->b, x, &attrs);
 }
 
 /* With no sizes the parts are equal, though from opset 18 on the last may be shorter. */
@@ -69,37 +58,6 @@ static kiln_tensor *split(kiln_onnx_node *n) {
     return n->outputs[0];
 }
 
-/* Constant indices that are evenly spaced make a slice, which needs no copy. */
-static bool find_slice(const kiln_tensor *indices, int axis, kiln_slice_attrs *slice) {
-    int64_t count = kiln_shape_elements(&indices->shape), size = slice->shape.dims[axis];
-    if (!indices->is_constant || indices->shape.rank > 1 || indices->dtype == KILN_FLOAT32)
-        return false;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t index = kiln_load_integer(indices->dtype, indices->values->data, i);
-        index += index < 0 ? size : 0;
-        if (index < 0 || index >= size)
-            return false;
-        if (i == 0)
-            slice->start[axis] = index;
-        else if (i == 1)
-            slice->step[axis] = index - slice->start[axis];
-        if (slice->step[axis] == 0 || index != slice->start[axis] + i * slice->step[axis])
-            return false;
-    }
-    slice->shape.dims[axis] = count;
-    return true;
-}
-
-static kiln_tensor *gather(kiln_onnx_node *n) {
-    kiln_tensor *x = n->inputs[0], *indices = n->inputs[1];
-    int axis = kiln_onnx_axis(n->b, kiln_onnx_int(n, "axis", 0), x->shape.rank);
-    kiln_slice_attrs attrs = whole_of(x);
-    if (n->op->variant != KILN_OP_GATHER || !find_slice(indices, axis, &attrs))
-        return kiln_emit(n->b, n->op->variant, &(kiln_attrs){.axis = axis}, n->inputs, 2);
-    return kiln_onnx_drop_axes(n->b, emit_slice(n->b, x, &attrs),
-                               indices->shape.rank ? 0 : 1U << axis);
-}
-
 static kiln_pad_attrs pad_mode(kiln_onnx_node *n) {
     kiln_pad_attrs pad = {KILN_PAD_CONSTANT, .value = kiln_onnx_float(n, "value", 0)};
     if (kiln_onnx_string_is(n, "mode", "edge"))
@@ -114,7 +72,30 @@ static kiln_pad_attrs pad_mode(kiln_onnx_node *n) {
     return pad;
 }
 
-/* Negative padding crops first. */
+/* The other modes extend what the crop leaves. A constant border can itself be cropped. */
+kiln_tensor *kiln_onnx_pad(kiln_builder *b, kiln_tensor *x, kiln_pad_attrs pad) {
+    kiln_attrs border = {.pad = pad};
+    bool grows = false;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        border.pad.before[axis] = kiln_max(pad.before[axis], 0);
+        border.pad.after[axis] = kiln_max(pad.after[axis], 0);
+        grows |= pad.before[axis] > 0 || pad.after[axis] > 0;
+    }
+    if (grows && pad.kind == KILN_PAD_CONSTANT)
+        x = kiln_emit(b, KILN_OP_PAD, &border, &x, 1);
+    kiln_slice_attrs crop = kiln_whole_slice(&x->shape);
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        int64_t size = x->shape.dims[axis];
+        int64_t before = kiln_min(pad.before[axis], 0), after = kiln_min(pad.after[axis], 0);
+        if (before < -size || after < -size - before)
+            return kiln_builder_fail(b, "it crops more than there is along axis %d", axis);
+        crop.start[axis] = -before;
+        crop.shape.dims[axis] += before + after;
+    }
+    x = kiln_emit_strided_slice(b, x, &crop);
+    return grows && pad.kind != KILN_PAD_CONSTANT ? kiln_emit(b, KILN_OP_PAD, &border, &x, 1) : x;
+}
+
 static kiln_tensor *pad(kiln_onnx_node *n) {
     kiln_tensor *x = n->inputs[0];
     kiln_onnx_list pads = kiln_onnx_ints(n, "pads", 1), axes = kiln_onnx_ints(n, "axes", 3);
@@ -122,27 +103,41 @@ static kiln_tensor *pad(kiln_onnx_node *n) {
     kiln_onnx_axes(n->b, axes, x->shape.rank);
     if (n->b->status || pads.count != 2 * count)
         return kiln_builder_fail(n->b, "it has %d pads for %d axes", pads.count, count);
-    kiln_attrs attrs = {.pad = pad_mode(n)};
-    kiln_slice_attrs crop = whole_of(x);
-    bool grows = false;
+    kiln_pad_attrs attrs = pad_mode(n);
     for (int i = 0; i < count; i++) {
         int axis = axes.is_given ? kiln_onnx_axis(n->b, axes.ints[i], x->shape.rank) : i;
-        int64_t before = pads.ints[i], after = pads.ints[count + i];
-        if (kiln_min(before, after) < -x->shape.dims[axis])
-            return kiln_builder_fail(n->b, "it crops more than there is along axis %d", axis);
-        crop.start[axis] = -kiln_min(before, 0);
-        crop.shape.dims[axis] += kiln_min(before, 0) + kiln_min(after, 0);
-        attrs.pad.before[axis] = kiln_max(before, 0);
-        attrs.pad.after[axis] = kiln_max(after, 0);
-        grows |= before > 0 || after > 0;
+        attrs.before[axis] = pads.ints[i];
+        attrs.after[axis] = pads.ints[count + i];
     }
-    x = emit_slice(n->b, x, &crop);
-    return grows ? kiln_emit(n->b, KILN_OP_PAD, &attrs, &x, 1) : x;
+    return kiln_onnx_pad(n->b, x, attrs);
+}
+
+/* Moves the elements along an axis, and fills in with zeros. */
+static kiln_tensor *shifted(kiln_builder *b, kiln_tensor *x, int axis, int64_t distance) {
+    kiln_pad_attrs pad = {KILN_PAD_CONSTANT};
+    pad.before[axis] = distance;
+    pad.after[axis] = -distance;
+    return kiln_onnx_pad(b, x, pad);
+}
+
+/* Each round doubles the length of the sums. */
+static kiln_tensor *cumulative_sum(kiln_onnx_node *n) {
+    kiln_builder *b = n->b;
+    kiln_tensor *x = n->inputs[0];
+    kiln_onnx_list axes = kiln_onnx_ints(n, "axis", 1);
+    if (axes.count != 1)
+        return kiln_builder_fail(b, "it needs one axis");
+    int axis = kiln_onnx_axis(b, axes.ints[0], x->shape.rank);
+    int64_t size = x->shape.dims[axis], direction = kiln_onnx_int(n, "reverse", 0) ? -1 : 1;
+    if (kiln_onnx_int(n, "exclusive", 0))
+        x = shifted(b, x, axis, direction);
+    for (int64_t length = 1; length < size; length *= 2)
+        x = kiln_emit_binary(b, KILN_BINARY_ADD, x, shifted(b, x, axis, direction * length));
+    return x;
 }
 
 const kiln_onnx_operator kiln_onnx_indexing[] = {
-    {"Gather", gather, 2, 2, "axis", KILN_OP_GATHER},
-    {"GatherElements", gather, 2, 2, "axis", KILN_OP_GATHER_ELEMENTS},
+    {"CumSum", cumulative_sum, 2, 2, "exclusive reverse"},
     {"Pad", pad, 1, 4, "mode=constant|edge|reflect|wrap pads value"},
     {"Slice", slice, 1, 5, "axes ends starts"},
     {"Split", split, 1, 2, "axis num_outputs split"},

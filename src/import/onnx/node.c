@@ -141,3 +141,14 @@ kiln_shape kiln_onnx_shape(kiln_builder *b, kiln_onnx_list dims) {
 bool kiln_onnx_wants_output(const kiln_onnx_node *node, int index) {
     return index < node->output_count && *node->stored->output[index];
 }
+
+unsigned kiln_onnx_axes_from(const kiln_tensor *x, int first) {
+    return (1U << x->shape.rank) - (1U << first);
+}
+
+bool kiln_onnx_has_channels(kiln_onnx_node *n) {
+    if (n->inputs[0]->shape.rank < 2)
+        kiln_builder_fail(n->b, "shape %s has no channels",
+                          kiln_shape_name(&n->inputs[0]->shape).text);
+    return !n->b->status;
+}

@@ -25,13 +25,17 @@ static kiln_status find_opset(const Kiln__Onnx__Model *model, int *out_opset) {
     return NULL;
 }
 
-/* An initializer's values count as parameters of the first layer that reads them. */
-static kiln_tensor *find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null) {
+kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null) {
     kiln_builder *b = onnx->b;
     kiln_tensor *tensor = kiln_map_get(&b->graph->tensors_by_name, name);
     if (tensor || b->status)
         return tensor ? tensor : kiln_onnx_failed(b);
     const Kiln__Onnx__Tensor *stored = kiln_map_get(&onnx->initializers, name);
+    const Kiln__Onnx__Operation *source = kiln_map_get(&onnx->withheld, name);
+    if (source)
+        return kiln_onnx_refuse(
+            b, "'%s' is an optional output of node '%s' (%s) that is not supported", name,
+            kiln_onnx_node_name(source), source->op_type);
     if (!stored)
         return kiln_builder_fail(b, "'%s' is no input, initializer or earlier node's output", name);
     tensor = kiln_onnx_load_tensor(onnx, stored);
@@ -50,25 +54,27 @@ static void find_inputs(kiln_onnx_node *node, kiln_layer *layer) {
         kiln_builder_fail(node->b, "it cannot take %d inputs", node->input_count);
     for (int i = 0; i < node->input_count; i++) {
         if (*node->stored->input[i])
-            node->inputs[i] = find_value(node->onnx, node->stored->input[i], layer);
+            node->inputs[i] = kiln_onnx_find_value(node->onnx, node->stored->input[i], layer);
         else if (is_variadic || i < op->required_inputs)
             kiln_builder_fail(node->b, "its input %d is missing", i + 1);
     }
 }
 
 static void name_outputs(kiln_onnx_node *node) {
+    kiln_onnx *onnx = node->onnx;
     kiln_builder *b = node->b;
     for (int i = 0; i < node->output_count && !b->status; i++) {
         const char *name = node->stored->output[i];
         if (!*name)
             continue;
-        if (!node->outputs[i])
-            kiln_onnx_refuse(b, "its output %d, '%s', is not supported", i + 1, name);
-        else if (kiln_map_get(&b->graph->tensors_by_name, name) ||
-                 kiln_map_get(&node->onnx->initializers, name))
+        if (kiln_map_get(&b->graph->tensors_by_name, name) ||
+            kiln_map_get(&onnx->initializers, name))
             kiln_builder_fail(b, "its output '%s' is defined twice", name);
-        else
+        else if (node->outputs[i])
             kiln_name_tensor(b, name, node->outputs[i]);
+        else /* which matters only if something reads it */
+            b->status =
+                kiln_map_put(onnx->job->scratch, &onnx->withheld, name, (void *)node->stored);
     }
 }
 
@@ -97,7 +103,8 @@ static kiln_status convert_node(kiln_onnx *onnx, const Kiln__Onnx__Operation *st
     if (!node.inputs || !node.outputs)
         return kiln_no_memory();
 
-    bool is_layer = node.op->max_inputs != 0; /* a Constant is data, like an initializer */
+    /* A Constant is data, like an initializer, and the layers of an If are those of its branch. */
+    bool is_layer = node.op->max_inputs != 0 && node.op->convert != kiln_onnx_if;
     find_inputs(&node, is_layer ? kiln_begin_layer(b, kiln_onnx_node_name(stored), stored->op_type)
                                 : NULL);
     if (!b->status)
@@ -115,9 +122,7 @@ static kiln_status add_outputs(kiln_onnx *onnx) {
         const char *name = onnx->graph->output[i]->name;
         if (kiln_map_get(&seen, name))
             continue;
-        kiln_tensor *tensor = find_value(onnx, name, NULL);
-        if (kiln_shape_elements(&tensor->shape) == 0)
-            kiln_onnx_refuse(onnx->b, "it has no elements");
+        kiln_tensor *tensor = kiln_onnx_find_value(onnx, name, NULL);
         kiln_add_output(onnx->b, name, tensor);
         KILN_TRY(kiln_annotate(kiln_builder_take_status(onnx->b), "output '%s'", name));
         KILN_TRY(kiln_map_put(onnx->job->scratch, &seen, name, tensor));
@@ -125,46 +130,54 @@ static kiln_status add_outputs(kiln_onnx *onnx) {
     return NULL;
 }
 
-static kiln_status check_graph(const Kiln__Onnx__Graph *graph) {
-    if (!graph || !graph->n_output)
-        return kiln_fail(KILN_BAD_INPUT, "is not an ONNX model: it has no graph with an output");
-    if (graph->n_node > KILN_MAX_LAYERS || graph->n_input + graph->n_output > KILN_MAX_LAYERS)
-        return kiln_fail(KILN_UNSUPPORTED, "is past the limit of %d nodes, or inputs and outputs",
+kiln_status kiln_onnx_check_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
+    onnx->node_count += graph->n_node;
+    if (onnx->node_count > KILN_MAX_LAYERS)
+        return kiln_fail(KILN_UNSUPPORTED,
+                         "with its branches, the model is past the limit of %d nodes",
                          KILN_MAX_LAYERS);
     if (graph->n_sparse_initializer)
         return kiln_fail(KILN_UNSUPPORTED, "has sparse initializers, which are not supported");
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        KILN_TRY(kiln_map_put(onnx->job->scratch, &onnx->initializers, graph->initializer[i]->name,
+                              graph->initializer[i]));
+    return kiln_onnx_check_support(onnx, graph);
+}
+
+kiln_status kiln_onnx_convert_nodes(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
+    for (size_t i = 0; i < graph->n_node; i++)
+        KILN_TRY(kiln_annotate(convert_node(onnx, graph->node[i]), "node '%s' (%s)",
+                               kiln_onnx_node_name(graph->node[i]), graph->node[i]->op_type));
     return NULL;
 }
 
-static kiln_status convert_model(const kiln_import_job *job, const Kiln__Onnx__Model *model) {
-    const Kiln__Onnx__Graph *graph = model->graph;
-    kiln_onnx onnx = {job, job->builder, graph};
-    KILN_TRY(check_graph(graph));
-    KILN_TRY(find_opset(model, &onnx.opset));
-    KILN_TRY(kiln_onnx_check_support(graph, job->scratch));
-    if (!onnx.opset)
+static kiln_status convert_model(kiln_onnx *onnx, const Kiln__Onnx__Model *model) {
+    onnx->graph = model->graph;
+    if (!model->graph || !model->graph->n_output)
+        return kiln_fail(KILN_BAD_INPUT, "is not an ONNX model: it has no graph with an output");
+    KILN_TRY(find_opset(model, &onnx->opset));
+    KILN_TRY(kiln_onnx_check_graph(onnx, model->graph));
+    if (!onnx->opset)
         return kiln_fail(KILN_BAD_INPUT, "is truncated or damaged: it names no opset of ONNX");
-    for (size_t i = 0; i < graph->n_initializer; i++)
-        KILN_TRY(kiln_map_put(job->scratch, &onnx.initializers, graph->initializer[i]->name,
-                              graph->initializer[i]));
-    kiln_onnx_add_inputs(&onnx);
-    KILN_TRY(kiln_builder_take_status(onnx.b));
-    for (size_t i = 0; i < graph->n_node; i++)
-        KILN_TRY(kiln_annotate(convert_node(&onnx, graph->node[i]), "node '%s' (%s)",
-                               kiln_onnx_node_name(graph->node[i]), graph->node[i]->op_type));
+    kiln_onnx_add_inputs(onnx);
+    KILN_TRY(kiln_builder_take_status(onnx->b));
+    KILN_TRY(kiln_onnx_convert_nodes(onnx, model->graph));
     for (size_t i = 0; i < model->n_metadata; i++)
         if (strcmp(model->metadata[i]->key, "names") == 0)
-            KILN_TRY(
-                kiln_onnx_read_class_names(model->metadata[i]->value, job->scratch, onnx.b->graph));
-    return add_outputs(&onnx);
+            KILN_TRY(kiln_onnx_read_class_names(model->metadata[i]->value, onnx->job->scratch,
+                                                onnx->b->graph));
+    return add_outputs(onnx);
 }
 
 kiln_status kiln_import_onnx(const kiln_import_job *job) {
+    kiln_onnx onnx = {job, job->builder};
     ProtobufCMessage *message;
     kiln_status status = kiln_protobuf_unpack(&kiln__onnx__model__descriptor, job->model.bytes,
                                               "an ONNX model", &message);
     if (!status)
-        status = convert_model(job, (const Kiln__Onnx__Model *)message);
+        status = convert_model(&onnx, (const Kiln__Onnx__Model *)message);
+    for (int i = 0; i < onnx.branches.count; i++)
+        kiln_protobuf_free(onnx.branches.items[i]);
     kiln_protobuf_free(message);
     return kiln_annotate(status, "%s", job->model.name);
 }

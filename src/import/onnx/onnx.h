@@ -16,8 +16,18 @@ typedef struct kiln_onnx {
     const Kiln__Onnx__Graph *graph;
     int opset;
     kiln_map initializers;    /* Kiln__Onnx__Tensor by name; each is loaded by its first reader */
-    int64_t generated_values; /* see kiln_onnx_generate */
+    kiln_map withheld;        /* by name, the Operation whose output is not supported */
+    kiln_map index_summaries; /* see gathering.c */
+    KILN_LIST(ProtobufCMessage *) branches; /* decoded so far; owned */
+    int nesting;                            /* of the branch that is being converted */
+    size_t node_count;                      /* in the graph and those branches */
 } kiln_onnx;
+
+/* For the model's graph or a branch: checks the limits, and that all in it is supported. */
+kiln_status kiln_onnx_check_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph);
+kiln_status kiln_onnx_convert_nodes(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph);
+/* An initializer's values count as parameters of the first layer that reads them. */
+kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null);
 
 /* Records a KILN_UNSUPPORTED failure. */
 kiln_tensor *kiln_onnx_refuse(kiln_builder *b, const char *format, ...) KILN_PRINTF(2);
@@ -30,10 +40,6 @@ kiln_tensor *kiln_onnx_failed(kiln_builder *b);
 kiln_dtype kiln_onnx_dtype(kiln_builder *b, int64_t element_type);
 kiln_tensor *kiln_onnx_load_tensor(kiln_onnx *onnx, const Kiln__Onnx__Tensor *stored);
 kiln_tensor *kiln_onnx_scalar(kiln_builder *b, kiln_dtype dtype, double value);
-/* A zeroed constant whose size the file only states. All of them together are limited. Returns its
- * values for the caller to fill, or NULL after a failure. */
-void *kiln_onnx_generate(kiln_onnx *onnx, kiln_dtype dtype, kiln_shape shape,
-                         kiln_tensor **out_tensor);
 
 /* Adds the inputs that have no initializer, with their symbolic dimensions fixed. */
 void kiln_onnx_add_inputs(kiln_onnx *onnx);
@@ -67,17 +73,23 @@ struct kiln_onnx_operator {
     const char *attributes;
     /* Tells apart the operators of one function. With "kernel_shape", its greatest length. */
     int variant;
+    /* Bit i: with input i computed at run time, the operator is listed as not supported. */
+    unsigned constant_slots;
 };
 
 extern const kiln_onnx_operator kiln_onnx_constants[], kiln_onnx_elementwise[],
-    kiln_onnx_indexing[], kiln_onnx_products[], kiln_onnx_reshaping[], kiln_onnx_resizing[],
-    kiln_onnx_statistics[], kiln_onnx_windowed[];
+    kiln_onnx_gathering[], kiln_onnx_indexing[], kiln_onnx_normalizing[], kiln_onnx_products[],
+    kiln_onnx_reshaping[], kiln_onnx_resizing[], kiln_onnx_statistics[], kiln_onnx_windowed[];
+
+/* The converters that have a file of their own. */
+kiln_tensor *kiln_onnx_einsum(kiln_onnx_node *node);
+kiln_tensor *kiln_onnx_if(kiln_onnx_node *node);
 
 bool kiln_onnx_is_standard_domain(const char *domain);
 /* NULL if it is not supported. */
 const kiln_onnx_operator *kiln_onnx_find_operator(const Kiln__Onnx__Operation *node);
 /* Fails with a list of every operator and attribute that is not supported. */
-kiln_status kiln_onnx_check_support(const Kiln__Onnx__Graph *graph, kiln_arena *scratch);
+kiln_status kiln_onnx_check_support(const kiln_onnx *onnx, const Kiln__Onnx__Graph *graph);
 /* Its own name, else its first output's. */
 const char *kiln_onnx_node_name(const Kiln__Onnx__Operation *node);
 
@@ -88,7 +100,8 @@ typedef enum kiln_onnx_attribute_type {
     KILN_ONNX_INT,
     KILN_ONNX_STRING,
     KILN_ONNX_TENSOR,
-    KILN_ONNX_FLOATS = 6,
+    KILN_ONNX_GRAPH,
+    KILN_ONNX_FLOATS,
     KILN_ONNX_INTS,
 } kiln_onnx_attribute_type;
 
@@ -122,6 +135,10 @@ bool kiln_onnx_is_number(const kiln_tensor *tensor, double *out_value);
 int kiln_onnx_axis(kiln_builder *b, int64_t axis, int rank);
 /* Bit i stands for axis i. */
 unsigned kiln_onnx_axes(kiln_builder *b, kiln_onnx_list axes, int rank);
+/* The axes from `first` to the last of x. */
+unsigned kiln_onnx_axes_from(const kiln_tensor *x, int first);
+/* Fails unless the first input has an axis 1. */
+bool kiln_onnx_has_channels(kiln_onnx_node *node);
 /* Checks the rank only. */
 kiln_shape kiln_onnx_shape(kiln_builder *b, kiln_onnx_list dims);
 /* Whether the file names this output. */
@@ -131,6 +148,12 @@ bool kiln_onnx_wants_output(const kiln_onnx_node *node, int index);
 
 /* Removes axes of size 1. */
 kiln_tensor *kiln_onnx_drop_axes(kiln_builder *b, kiln_tensor *x, unsigned axes);
+/* A negative amount crops. */
+kiln_tensor *kiln_onnx_pad(kiln_builder *b, kiln_tensor *x, kiln_pad_attrs pad);
+kiln_tensor *kiln_onnx_is_nan(kiln_builder *b, kiln_tensor *x);
+/* The operands broadcast, whatever their ranks. */
+kiln_tensor *kiln_onnx_where(kiln_builder *b, kiln_tensor *condition, kiln_tensor *if_true,
+                             kiln_tensor *if_false);
 /* Repeats x, whose dimensions of 1 broadcast, to fill a shape of no lower rank. */
 kiln_tensor *kiln_onnx_fill(kiln_builder *b, kiln_tensor *x, kiln_shape shape);
 

@@ -6,8 +6,9 @@
 #include <string.h>
 
 static const kiln_onnx_operator *const families[] = {
-    kiln_onnx_windowed, kiln_onnx_elementwise, kiln_onnx_constants,  kiln_onnx_reshaping,
-    kiln_onnx_indexing, kiln_onnx_products,    kiln_onnx_statistics, kiln_onnx_resizing,
+    kiln_onnx_windowed,  kiln_onnx_elementwise, kiln_onnx_constants,  kiln_onnx_reshaping,
+    kiln_onnx_indexing,  kiln_onnx_products,    kiln_onnx_statistics, kiln_onnx_resizing,
+    kiln_onnx_gathering, kiln_onnx_normalizing,
 };
 
 bool kiln_onnx_is_standard_domain(const char *domain) {
@@ -45,6 +46,7 @@ typedef struct report {
     kiln_arena *scratch;
     kiln_map listed;
     kiln_text lines;
+    kiln_map computed; /* the names of the values that depend on the data */
 } report;
 
 /* Each thing is listed once, with the first node that needs it. */
@@ -89,14 +91,42 @@ static kiln_status check_node(report *r, const Kiln__Onnx__Operation *node) {
                                   kiln_arena_printf(r->scratch, "%s over %zu dimensions", op->name,
                                                     attribute->n_ints)));
     }
+    for (size_t i = 0; i < node->n_input && i < (size_t)kiln_max(op->max_inputs, 0); i++)
+        if (op->constant_slots >> i & 1 && kiln_map_get(&r->computed, node->input[i]))
+            KILN_TRY(
+                list_missing(r, node,
+                             kiln_arena_printf(r->scratch, "%s with input %zu computed at run time",
+                                               op->name, i + 1)));
     return NULL;
 }
 
-kiln_status kiln_onnx_check_support(const Kiln__Onnx__Graph *graph, kiln_arena *scratch) {
-    report r = {scratch};
-    kiln_status status = NULL;
-    for (size_t i = 0; i < graph->n_node && !status; i++)
-        status = check_node(&r, graph->node[i]);
+static kiln_status follow_data(report *r, const Kiln__Onnx__Operation *node) {
+    if (strcmp(node->op_type, "Shape") == 0 || strcmp(node->op_type, "Size") == 0)
+        return NULL;
+    bool is_computed = false;
+    for (size_t i = 0; i < node->n_input; i++)
+        is_computed |= kiln_map_get(&r->computed, node->input[i]) &&
+                       (i == 0 || strcmp(node->op_type, "CastLike") != 0);
+    for (size_t i = 0; is_computed && i < node->n_output; i++)
+        if (*node->output[i])
+            KILN_TRY(kiln_map_put(r->scratch, &r->computed, node->output[i], r));
+    return NULL;
+}
+
+static kiln_status check_nodes(report *r, const kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
+    for (size_t i = 0; i < graph->n_input; i++)
+        if (!kiln_map_get(&onnx->initializers, graph->input[i]->name))
+            KILN_TRY(kiln_map_put(r->scratch, &r->computed, graph->input[i]->name, r));
+    for (size_t i = 0; i < graph->n_node; i++) {
+        KILN_TRY(check_node(r, graph->node[i]));
+        KILN_TRY(follow_data(r, graph->node[i]));
+    }
+    return NULL;
+}
+
+kiln_status kiln_onnx_check_support(const kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
+    report r = {onnx->job->scratch};
+    kiln_status status = check_nodes(&r, onnx, graph);
     if (!status && r.lines.failed)
         status = kiln_no_memory();
     else if (!status && r.lines.length)

@@ -22,6 +22,10 @@ static bool check_depth(kiln_builder *b, const kiln_tensor *left, const kiln_ten
     return !b->status;
 }
 
+static bool are_weights(const kiln_tensor *x) {
+    return x->is_constant && x->shape.rank == 2 && kiln_shape_elements(&x->shape) > 0;
+}
+
 /* Weights are [out][in]. A channels-last picture stays a picture, so that the layer can take on a
  * scale and a residual that come once it is channels-first again. */
 static kiln_tensor *dense(kiln_builder *b, kiln_tensor *x, kiln_tensor *weights) {
@@ -39,7 +43,7 @@ static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *ri
     int left_rank = left->shape.rank, right_rank = right->shape.rank;
     if (!check_depth(b, left, right, right_rank > 1 ? right_rank - 2 : 0))
         return kiln_onnx_failed(b);
-    if (right->is_constant && right_rank == 2)
+    if (are_weights(right))
         return dense(b, left, transposed(b, right));
 
     if (right_rank == 1)
@@ -48,9 +52,9 @@ static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *ri
     left = kiln_emit_raise_rank(b, left, rank);
     right = kiln_emit_raise_rank(b, right, rank);
     kiln_tensor *product = kiln_emit(b, KILN_OP_MATMUL, NULL, (kiln_tensor *[]){left, right}, 2);
-    unsigned added = (unsigned)(left_rank == 1) << (rank - 2) | (unsigned)(right_rank == 1)
-                                                                    << (rank - 1);
-    return kiln_onnx_drop_axes(b, product, added);
+    unsigned added_row = left_rank == 1 ? 1U << (rank - 2) : 0;
+    unsigned added_column = right_rank == 1 ? 1U << (rank - 1) : 0;
+    return kiln_onnx_drop_axes(b, product, added_row | added_column);
 }
 
 static kiln_tensor *matmul(kiln_onnx_node *n) {
@@ -66,7 +70,7 @@ static kiln_tensor *gemm(kiln_onnx_node *n) {
     left = kiln_onnx_int(n, "transA", 0) ? transposed(b, left) : left;
     if (!kiln_onnx_int(n, "transB", 0))
         product = multiply(b, left, right);
-    else if (right->is_constant && check_depth(b, left, right, 1))
+    else if (are_weights(right) && check_depth(b, left, right, 1))
         product = dense(b, left, right);
     else
         product = multiply(b, left, transposed(b, right));
@@ -77,7 +81,55 @@ static kiln_tensor *gemm(kiln_onnx_node *n) {
     return kiln_emit_binary(b, KILN_BINARY_ADD, product, kiln_emit_linear(b, addend, beta, 0));
 }
 
+/* Gives [image][head][token][value], also for an input with the heads side by side. */
+static kiln_tensor *by_head(kiln_onnx_node *n, int slot) {
+    kiln_tensor *x = n->inputs[slot];
+    const int64_t *dims = x->shape.dims;
+    int64_t heads = kiln_onnx_int(n, slot == 0 ? "q_num_heads" : "kv_num_heads", 0);
+    if (x->shape.rank == 4)
+        return x;
+    if (x->shape.rank != 3 || heads < 1)
+        return kiln_builder_fail(n->b, "shape %s cannot be split into %" PRId64 " heads",
+                                 kiln_shape_name(&x->shape).text, heads);
+    x = kiln_emit_reshape(n->b, x, KILN_SHAPE(dims[0], dims[1], heads, dims[2] / heads));
+    return kiln_emit_transpose(n->b, x, (int[]){0, 2, 1, 3});
+}
+
+/* A query whose every key is masked gets no weights. */
+static kiln_tensor *masked_softmax(kiln_builder *b, kiln_tensor *scores, kiln_tensor *mask) {
+    kiln_tensor *zero = kiln_onnx_scalar(b, KILN_FLOAT32, 0);
+    if (mask->dtype == KILN_BOOL)
+        mask = kiln_onnx_where(b, mask, zero, kiln_onnx_scalar(b, KILN_FLOAT32, -INFINITY));
+    kiln_tensor *weights =
+        kiln_emit_softmax(b, kiln_emit_binary(b, KILN_BINARY_ADD, scores, mask), 3);
+    return kiln_onnx_where(b, kiln_onnx_is_nan(b, weights), zero, weights);
+}
+
+/* As encoders use it: with no cache, and a key head for each query head. */
+static kiln_tensor *attention(kiln_onnx_node *n) {
+    kiln_builder *b = n->b;
+    kiln_tensor *parts[3], *mask = n->inputs[3];
+    for (int slot = 0; slot < 3; slot++)
+        parts[slot] = by_head(n, slot);
+    const int64_t *queries = parts[0]->shape.dims;
+    if (n->inputs[4] || n->inputs[5] || n->inputs[6] || kiln_onnx_float(n, "softcap", 0) != 0 ||
+        queries[1] != parts[1]->shape.dims[1])
+        return kiln_onnx_refuse(b, "a cache, a soft cap and grouped queries are not supported");
+    kiln_tensor *y = multiply(b, parts[0], transposed(b, parts[1]));
+    y = kiln_emit_linear(b, y, kiln_onnx_float(n, "scale", 1 / sqrtf((float)queries[3])), 0);
+    y = multiply(b, mask ? masked_softmax(b, y, mask) : kiln_emit_softmax(b, y, 3), parts[2]);
+    if (n->inputs[0]->shape.rank == 4)
+        return y;
+    y = kiln_emit_transpose(b, y, (int[]){0, 2, 1, 3});
+    const int64_t *dims = y->shape.dims;
+    return kiln_emit_reshape(b, y, KILN_SHAPE(dims[0], dims[1], dims[2] * dims[3]));
+}
+
 const kiln_onnx_operator kiln_onnx_products[] = {
+    {"Attention", attention, 3, 7,
+     "is_causal=0 kv_num_heads q_num_heads qk_matmul_output_mode=0 scale softcap "
+     "softmax_precision=1|10|11"},
+    {"Einsum", kiln_onnx_einsum, 1, 2, "equation"},
     {"Gemm", gemm, 2, 3, "alpha beta transA transB"},
     {"MatMul", matmul, 2, 2},
     {0},

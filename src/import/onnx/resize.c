@@ -127,17 +127,9 @@ static sampling map_coordinates(kiln_onnx_node *n, scaling s) {
         map.origin = s.down;
     if (maps_by(n, "half_pixel_symmetric"))
         map.origin = (s.input - 1) * s.up - (s.output - 1) * s.down;
-    if (!maps_by(n, "align_corners"))
-        return map;
-    /* ONNX's reference aligns the corner of the unrounded size, and runtimes that of the real one.
-     */
-    if (s.input * s.up != s.output * s.down && s.output > 1)
-        kiln_onnx_refuse(
-            n->b,
-            "align_corners is ambiguous when a scale gives no whole size, as %g does for %" PRId64
-            " cells; export it with a size",
-            (double)s.up / (double)s.down, s.input);
-    return (sampling){2 * (s.input - 1), 0, 2 * kiln_max(s.output - 1, 1)};
+    if (maps_by(n, "align_corners"))
+        return (sampling){2 * (s.input - 1), 0, 2 * kiln_max(s.output - 1, 1)};
+    return map;
 }
 
 static int64_t common_divisor(int64_t a, int64_t b) {
@@ -227,8 +219,8 @@ static kiln_tensor *resize_by_matrix(kiln_onnx_node *n, kiln_tensor *x, scaling 
     sampling map = map_coordinates(n, s);
     kiln_tensor *matrix, *terms;
     float *rows =
-        kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(1, 1, s.output, s.input), &matrix);
-    float *outside = kiln_onnx_generate(n->onnx, KILN_FLOAT32, KILN_SHAPE(s.output, 1), &terms);
+        kiln_generate_constant(n->b, KILN_FLOAT32, KILN_SHAPE(1, 1, s.output, s.input), &matrix);
+    float *outside = kiln_generate_constant(n->b, KILN_FLOAT32, KILN_SHAPE(s.output, 1), &terms);
     for (int64_t i = 0; rows && outside && i < s.output; i++) {
         double centre = crops ? region_coordinate(s, i)
                               : (double)(i * map.step + map.origin) / (double)map.denominator;

@@ -13,7 +13,6 @@ enum {
     TYPE_FLOAT16 = 10,
     TYPE_DOUBLE = 11,
     LOCATION_EXTERNAL = 1,
-    MAX_GENERATED_VALUES = 1 << 23,
 };
 
 static const struct element_type {
@@ -168,19 +167,4 @@ kiln_tensor *kiln_onnx_scalar(kiln_builder *b, kiln_dtype dtype, double value) {
     } element = {.wide = 0};
     kiln_store_real(dtype, &element, 0, value);
     return kiln_add_constant(b, dtype, (kiln_shape){0}, &element);
-}
-
-void *kiln_onnx_generate(kiln_onnx *onnx, kiln_dtype dtype, kiln_shape shape,
-                         kiln_tensor **out_tensor) {
-    kiln_builder *b = onnx->b;
-    if (kiln_builder_check(b, kiln_shape_check(&shape)))
-        onnx->generated_values += kiln_shape_elements(&shape);
-    if (onnx->generated_values > MAX_GENERATED_VALUES)
-        kiln_onnx_refuse(b, "the model's generated tables are past the limit of %d values",
-                         MAX_GENERATED_VALUES);
-    if (!b->status &&
-        kiln_builder_check(b, kiln_graph_add_constant(b->graph, dtype, &shape, out_tensor)))
-        return (*out_tensor)->values->data;
-    *out_tensor = kiln_onnx_failed(b);
-    return NULL;
 }

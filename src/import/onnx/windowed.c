@@ -1,9 +1,10 @@
-/* Convolutions and pools. One spatial dimension is two with a height of 1, and a pool over three is
- * two pools. */
+/* Convolutions and pools. One spatial dimension is two with a height of 1. Over three, a pool is
+ * two pools, and a convolution is a sum of flat ones. */
 #include "import/onnx/onnx.h"
 
 enum {
     MAX_AXES = 3,
+    MAX_DEPTH_TAPS = 64,
     MAX_SETTING = 1 << 24,
 };
 
@@ -111,7 +112,7 @@ static int spatial_count(kiln_onnx_node *n) {
     const kiln_shape *x = &n->inputs[0]->shape;
     if (x->rank < 3)
         kiln_builder_fail(n->b, "shape %s has no spatial dimension", kiln_shape_name(x).text);
-    else if (x->rank - 2 > n->op->variant)
+    else if (x->rank - 2 > MAX_AXES)
         kiln_onnx_refuse(n->b, "%d spatial dimensions are not supported", x->rank - 2);
     return n->b->status ? 0 : x->rank - 2;
 }
@@ -122,6 +123,56 @@ static kiln_tensor *with_height(kiln_builder *b, kiln_tensor *x) {
                               : x;
 }
 
+/* Along axis 1 of 5, a transposed convolution is a plain one with its taps reversed, over the input
+ * with zeros between its cells. Gives that input, and that window. */
+static kiln_tensor *spread_depth(kiln_builder *b, kiln_tensor *x, axis_window *w) {
+    const int64_t *in = x->shape.dims;
+    x = kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1], 1, in[2], in[3], in[4]));
+    x = kiln_onnx_pad(b, x, (kiln_pad_attrs){.after = {0, 0, w->stride - 1}});
+    x = kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1] * w->stride, in[2], in[3], in[4]));
+    w->before = extent_of(w) - 1 - w->before;
+    w->after = extent_of(w) - w->stride - w->after;
+    w->stride = 1;
+    return x;
+}
+
+/* For each tap of the depth, the slices that it meets are a batch of pictures. */
+static kiln_tensor *convolve_volume(kiln_onnx_node *n, kiln_op op, const kiln_attrs *flat,
+                                    axis_window depth) {
+    static const int swap[] = {0, 2, 1, 3, 4};
+    kiln_builder *b = n->b;
+    kiln_tensor *x = kiln_emit_transpose(b, n->inputs[0], swap), *sum = NULL;
+    if (op == KILN_OP_DECONV)
+        x = spread_depth(b, x, &depth);
+    x = kiln_onnx_pad(b, x,
+                      (kiln_pad_attrs){.before = {0, depth.before}, .after = {0, depth.after}});
+    const int64_t *in = x->shape.dims;
+    if (depth.size > MAX_DEPTH_TAPS)
+        return kiln_onnx_refuse(b, "its kernel is past the limit of %d in depth", MAX_DEPTH_TAPS);
+    if (b->status || depth.size < 1 || depth.size != n->inputs[1]->shape.dims[2] ||
+        in[1] < extent_of(&depth))
+        return kiln_builder_fail(b,
+                                 "its kernel does not fit the depth of its weights or its input");
+    kiln_slice_attrs slices = kiln_whole_slice(&x->shape);
+    int64_t count = slices.shape.dims[1] = (in[1] - extent_of(&depth)) / depth.stride + 1;
+    slices.step[1] = depth.stride;
+    for (int64_t tap = 0; tap < depth.size; tap++) {
+        slices.start[1] = (op == KILN_OP_CONV ? tap : depth.size - 1 - tap) * depth.dilation;
+        kiln_tensor *inputs[3] = {
+            kiln_emit_strided_slice(b, x, &slices), [KILN_CONV_BIAS] =
+                                                        tap == 0 ? n->inputs[2] : NULL};
+        inputs[KILN_CONV_X] = kiln_emit_reshape(b, inputs[KILN_CONV_X],
+                                                KILN_SHAPE(in[0] * count, in[2], in[3], in[4]));
+        inputs[KILN_CONV_WEIGHTS] =
+            kiln_onnx_drop_axes(b, kiln_emit_slice(b, n->inputs[1], 2, tap, 1), 1U << 2);
+        kiln_tensor *term = kiln_emit(b, op, flat, inputs, 3);
+        sum = sum ? kiln_emit_binary(b, KILN_BINARY_ADD, sum, term) : term;
+    }
+    const int64_t *out = sum->shape.dims;
+    sum = kiln_emit_reshape(b, sum, KILN_SHAPE(in[0], count, out[1], out[2], out[3]));
+    return kiln_emit_transpose(b, sum, swap);
+}
+
 static kiln_tensor *convolve(kiln_onnx_node *n, kiln_op op) {
     kiln_builder *b = n->b;
     int count = spatial_count(n);
@@ -129,16 +180,18 @@ static kiln_tensor *convolve(kiln_onnx_node *n, kiln_op op) {
         return kiln_builder_fail(b, "weights of shape %s do not fit an input of shape %s",
                                  kiln_shape_name(&n->inputs[1]->shape).text,
                                  kiln_shape_name(&n->inputs[0]->shape).text);
-    axis_window axes[2] = {no_window, no_window};
+    axis_window axes[MAX_AXES] = {no_window, no_window, no_window};
     for (int axis = 0; axis < count; axis++) {
-        axis_window *w = &axes[2 - count + axis];
+        axis_window *w = &axes[MAX_AXES - count + axis];
         *w = read_axis(n, axis, count, n->inputs[1]);
         if (op == KILN_OP_CONV)
             pad_sliding(n, w);
         else
             pad_transposed(n, w, axis, count);
     }
-    kiln_attrs attrs = {.conv = {join(axes[0], axes[1]), narrow(kiln_onnx_int(n, "group", 1))}};
+    kiln_attrs attrs = {.conv = {join(axes[1], axes[2]), narrow(kiln_onnx_int(n, "group", 1))}};
+    if (count == MAX_AXES)
+        return convolve_volume(n, op, &attrs, axes[0]);
     kiln_tensor *inputs[3] = {[KILN_CONV_BIAS] = n->inputs[2]};
     inputs[KILN_CONV_X] = with_height(b, n->inputs[0]);
     inputs[KILN_CONV_WEIGHTS] = with_height(b, n->inputs[1]);
@@ -188,7 +241,7 @@ static kiln_tensor *maximum_places(kiln_onnx_node *n, kiln_tensor *x, kiln_pool_
                                   with_number(b, columns, KILN_BINARY_MUL, in[2]), rows);
     }
     int64_t *values =
-        kiln_onnx_generate(n->onnx, KILN_INT64, KILN_SHAPE(in[0], in[1], 1, 1), &starts);
+        kiln_generate_constant(n->b, KILN_INT64, KILN_SHAPE(in[0], in[1], 1, 1), &starts);
     for (int64_t plane = 0; values && plane < in[0] * in[1]; plane++)
         values[plane] = plane * in[2] * in[3];
     return kiln_emit_binary(b, KILN_BINARY_ADD, places, starts);
@@ -202,10 +255,12 @@ static kiln_tensor *pool(kiln_onnx_node *n, int kind) {
         axis_window *w = &axes[MAX_AXES - count + axis];
         *w = read_axis(n, axis, count, NULL);
         pad_sliding(n, w);
-        /* ONNX's own tests count the overhang of a dilated window, and runtimes do not. */
-        if (kind == KILN_POOL_MEAN_PADDED && w->overhang && w->dilation > 1)
-            kiln_onnx_refuse(b,
-                             "dilations, ceil_mode and count_include_pad together are ambiguous");
+        /* So ONNX's own tests have it. No framework has a dilated average of its own. */
+        if (kind == KILN_POOL_MEAN_PADDED && w->dilation > 1 &&
+            !kiln_onnx_attribute(n, "pads", KILN_ONNX_INTS)) {
+            w->after += w->overhang;
+            w->overhang = 0;
+        }
     }
     kiln_dtype dtype = n->inputs[0]->dtype == KILN_UINT8 ? KILN_UINT8 : KILN_FLOAT32;
     kiln_tensor *x =
@@ -233,8 +288,8 @@ static kiln_tensor *average_pool(kiln_onnx_node *n) {
 #define WINDOW "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides "
 
 const kiln_onnx_operator kiln_onnx_windowed[] = {
-    {"Conv", conv, 2, 3, WINDOW "group", 2},
-    {"ConvTranspose", conv_transpose, 2, 3, WINDOW "group output_padding output_shape", 2},
+    {"Conv", conv, 2, 3, WINDOW "group", MAX_AXES},
+    {"ConvTranspose", conv_transpose, 2, 3, WINDOW "group output_padding output_shape", MAX_AXES},
     {"MaxPool", max_pool, 1, 1, WINDOW "ceil_mode storage_order", MAX_AXES},
     {"AveragePool", average_pool, 1, 1, WINDOW "ceil_mode count_include_pad", MAX_AXES},
     {0},

@@ -1,0 +1,67 @@
+/* If, with a condition that is known at import. Exporters write one where the code asks for a size.
+ * The chosen branch's nodes become layers like any others. */
+#include "import/onnx/onnx.h"
+#include "import/protobuf.h"
+
+enum {
+    MAX_NESTING = 8
+};
+
+/* A branch's names mean nothing after it, and may be used again. */
+static kiln_status forget(kiln_onnx *onnx, const char *name) {
+    kiln_graph *graph = onnx->b->graph;
+    const char *key = kiln_arena_strdup(&graph->arena, name);
+    if (!key)
+        return kiln_no_memory();
+    KILN_TRY(kiln_map_put(onnx->job->scratch, &onnx->initializers, key, NULL));
+    return kiln_map_put(&graph->arena, &graph->tensors_by_name, key, NULL);
+}
+
+static kiln_status convert_branch(kiln_onnx_node *n, const Kiln__Onnx__Graph *branch) {
+    kiln_onnx *onnx = n->onnx;
+    if (branch->n_input || branch->n_output != (size_t)n->output_count)
+        return kiln_fail(KILN_BAD_INPUT, "a branch needs no inputs, and the node's %d outputs",
+                         n->output_count);
+    KILN_TRY(kiln_onnx_check_graph(onnx, branch));
+    KILN_TRY(kiln_onnx_convert_nodes(onnx, branch));
+    for (int i = 0; i < n->output_count; i++)
+        n->outputs[i] = kiln_onnx_find_value(onnx, branch->output[i]->name, NULL);
+    for (size_t i = 0; i < branch->n_initializer; i++)
+        KILN_TRY(forget(onnx, branch->initializer[i]->name));
+    for (size_t i = 0; i < branch->n_node; i++)
+        for (size_t k = 0; k < branch->node[i]->n_output; k++)
+            KILN_TRY(forget(onnx, branch->node[i]->output[k]));
+    return NULL;
+}
+
+static kiln_status unpack_branch(kiln_onnx *onnx, const Kiln__Onnx__Attribute *attribute,
+                                 ProtobufCMessage **out_branch) {
+    kiln_blob *bytes;
+    KILN_TRY(kiln_protobuf_share(attribute->g.data, attribute->g.len, &bytes));
+    kiln_status status =
+        kiln_protobuf_unpack(&kiln__onnx__graph__descriptor, bytes, "a graph", out_branch);
+    kiln_blob_release(bytes);
+    KILN_TRY(status);
+    status = KILN_APPEND(onnx->job->scratch, onnx->branches, *out_branch);
+    if (status)
+        kiln_protobuf_free(*out_branch);
+    return status;
+}
+
+kiln_tensor *kiln_onnx_if(kiln_onnx_node *n) {
+    double condition;
+    if (!kiln_onnx_is_number(kiln_onnx_constant_input(n, 0), &condition))
+        return kiln_builder_fail(n->b, "its condition must be one value");
+    const char *name = condition != 0 ? "then_branch" : "else_branch";
+    const Kiln__Onnx__Attribute *attribute = kiln_onnx_attribute(n, name, KILN_ONNX_GRAPH);
+    if (!attribute)
+        return kiln_builder_fail(n->b, "it has no %s", name);
+    if (n->onnx->nesting == MAX_NESTING)
+        return kiln_onnx_refuse(n->b, "branches are nested past the limit of %d", MAX_NESTING);
+    ProtobufCMessage *branch;
+    n->onnx->nesting++;
+    if (kiln_builder_check(n->b, unpack_branch(n->onnx, attribute, &branch)))
+        kiln_builder_check(n->b, convert_branch(n, (const Kiln__Onnx__Graph *)branch));
+    n->onnx->nesting--;
+    return n->b->status ? kiln_onnx_failed(n->b) : n->outputs[0];
+}
