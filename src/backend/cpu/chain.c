@@ -135,7 +135,7 @@ static chain_job choose_bands(const kiln_cpu_program *program, kiln_cpu_stage *c
     for (int i = 0; i < count; i++)
         most = kiln_min(most, kiln_cpu_image_units(stages[i]) / stages[i]->least_units);
     most = kiln_max(most, 1);
-    int64_t tasks = kiln_cpu_task_count(program, chain_cycles(stages, count) / 4);
+    int64_t tasks = kiln_cpu_task_count(program, chain_cycles(stages, count) / 4, 0);
     int64_t bands = kiln_min(kiln_round_up(kiln_ceil_div(tasks, last->batch), step),
                              most < step ? most : most / step * step);
     for (;; bands += step) {

@@ -1,5 +1,6 @@
 /* Convolutions, plain and transposed, in which each channel is a group of its own, and those in
- * which a vector holds several groups. The weights are one panel of all the channels. */
+ * which a vector holds several groups. The weights are one panel of all the channels,
+ * but for a sliding layer with too few rows for the threads. */
 #include "backend/cpu/conv.h"
 
 #include <limits.h>
@@ -47,12 +48,11 @@ static bool can_slide(const kiln_cpu_conv *conv) {
 
 /* A dilated convolution is a plain one on each of several interleaved grids. This is the grid with
  * output row `unit` and column `x`, from there on. */
-static void slide_grid(const kiln_cpu_conv *conv, const kiln_cpu_part *part, int64_t unit,
-                       int64_t end, int x) {
+static void slide_grid(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
+                       const kiln_cpu_panel *panel, int64_t unit, int64_t end, int x) {
     const kiln_cpu_stage *stage = &conv->stage;
     const kiln_window *w = &stage->window;
     const int *dilation = w->dilation;
-    kiln_cpu_panel panel = kiln_cpu_panel_at(conv, 0);
     int out_rows = kiln_ceil_div(end - unit, dilation[0]);
     int64_t top = unit % stage->out.height * w->stride[0] - w->pad_before[0];
     int64_t left = x - w->pad_before[1];
@@ -62,7 +62,7 @@ static void slide_grid(const kiln_cpu_conv *conv, const kiln_cpu_part *part, int
     int64_t row = unit / stage->out.height * stage->in.height + top + down.first * dilation[0];
     int64_t pixel = row * stage->in.width + left + across.first * dilation[1];
     kiln_cpu_sliding sliding = {
-        .in = down.count && across.count ? kiln_cpu_pixel(&part->in, pixel) : NULL,
+        .in = down.count && across.count ? kiln_cpu_pixel(&part->in, pixel) + panel->channel : NULL,
         .zeros = conv->zeros,
         .row_stride = part->in.pitch * stage->in.width * dilation[0],
         .pitch = part->in.pitch * dilation[1],
@@ -72,35 +72,43 @@ static void slide_grid(const kiln_cpu_conv *conv, const kiln_cpu_part *part, int
         .in_width = across.count,
         .out_rows = out_rows,
         .out_width = kiln_ceil_div(stage->out.width - x, dilation[1]),
-        .channels = panel.columns,
+        .channels = panel->columns,
         .size = w->size[0],
         .stride = w->stride[0],
         .pad = across.first,
-        .weights = panel.weights,
-        .tap_stride = panel.width,
-        .target = kiln_cpu_target_at(conv, part, &panel, unit * stage->out.width + x, dilation[1]),
+        .weights = panel->weights,
+        .tap_stride = panel->width,
+        .target = kiln_cpu_target_at(conv, part, panel, unit * stage->out.width + x, dilation[1]),
     };
     if (!conv->epilogue.has_curve)
         sliding.activation = conv->epilogue.after;
     stage->kernels->sliding(&sliding);
 }
 
-static void compute_sliding(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
-    const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
+static void slide_panel(const kiln_cpu_conv *conv, const kiln_cpu_part *part,
+                        const kiln_cpu_panel *panel) {
+    const kiln_cpu_stage *stage = &conv->stage;
     const int *dilation = stage->window.dilation;
     int64_t width = stage->out.width, most = (int64_t)SLIDING_ROWS * dilation[0];
     for (int64_t first = part->first, end; first < part->end; first = end) {
-        end = kiln_min(kiln_min(part->end, first + most),
-                       kiln_round_up(first + 1, stage->out.height));
+        int64_t image_end = kiln_round_up(first + 1, stage->out.height);
+        end = kiln_min(kiln_min(part->end, first + most), image_end);
         for (int64_t unit = first; unit < kiln_min(end, first + dilation[0]); unit++) {
             for (int x = 0; x < kiln_min(dilation[1], width); x++)
-                slide_grid(conv, part, unit, end, x);
+                slide_grid(conv, part, panel, unit, end, x);
         }
         if (conv->epilogue.has_curve) {
-            kiln_cpu_panel panel = kiln_cpu_panel_at(conv, 0);
-            kiln_cpu_target target = kiln_cpu_target_at(conv, part, &panel, first * width, 1);
-            stage->kernels->apply_epilogue(&target, 0, (end - first) * width, panel.columns);
+            kiln_cpu_target target = kiln_cpu_target_at(conv, part, panel, first * width, 1);
+            stage->kernels->apply_epilogue(&target, 0, (end - first) * width, panel->columns);
         }
+    }
+}
+
+static void compute_sliding(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
+    const kiln_cpu_conv *conv = (const kiln_cpu_conv *)stage;
+    for (int p = part->first_panel; p < part->end_panel; p++) {
+        kiln_cpu_panel panel = kiln_cpu_panel_at(conv, p);
+        slide_panel(conv, part, &panel);
     }
 }
 
@@ -170,7 +178,6 @@ void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv
     bool is_transposed = stage->node->op == KILN_OP_DECONV;
     conv->groups = 1;
     kiln_cpu_cut_panels(program, conv, stage->out.channels, (int64_t)conv->taps * conv->depth);
-    conv->group_panels = stage->panels = 1;
     stage->name = is_transposed     ? "depthwise deconv"
                   : conv->depth > 1 ? "small groups"
                                     : "depthwise";
@@ -178,6 +185,8 @@ void kiln_cpu_use_depthwise(const kiln_cpu_program *program, kiln_cpu_conv *conv
     if (!is_transposed && can_slide(conv)) {
         stage->compute = compute_sliding;
         conv->epilogue.has_curve |= stage->residual_view != NULL; /* it takes the second pass too */
+    } else {
+        conv->group_panels = stage->panels = 1;
     }
     stage->must_lead = is_transposed;
     stage->cycles = (double)stage->batch * stage->out.height * stage->out.width *

@@ -21,6 +21,7 @@ typedef struct lines_job {
     bool side_by_side;
     int64_t blocks; /* a line each, or a vector of lines if they lie side by side */
     int64_t runs;   /* if not 0, the lines are first summed in this many runs each */
+    int64_t slices;
     int tasks;
 } lines_job;
 
@@ -80,19 +81,23 @@ static void apply_turned(const lines_job *job, const kiln_cpu_worker *worker,
 }
 
 /* Into shared[outer][run][inner]. A thread then reads the pixels that it wrote, and reads them in
- * order. */
+ * order. Each run is cut into `slices` across its lines. */
 static void sum_runs(const void *context, const kiln_cpu_worker *worker, int task) {
     const lines_job *job = context;
     const float *in = kiln_host_address(worker->session, job->in);
-    int64_t end = kiln_cpu_cut(job->outer * job->runs, job->tasks, task + 1);
-    for (int64_t i = kiln_cpu_cut(job->outer * job->runs, job->tasks, task); i < end; i++) {
-        int64_t first = kiln_cpu_cut(job->length, job->runs, i % job->runs);
+    int64_t count = job->outer * job->runs * job->slices, lanes = worker->kernels->lanes;
+    int64_t end = kiln_cpu_cut(count, job->tasks, task + 1);
+    for (int64_t i = kiln_cpu_cut(count, job->tasks, task); i < end; i++) {
+        int64_t slice = i % job->slices, run = i / job->slices % job->runs;
+        int64_t outer = i / job->slices / job->runs;
+        int64_t first = kiln_cpu_cut(job->length, job->runs, run);
+        int64_t line = kiln_cpu_cut_at(lanes, job->inner, job->slices, slice);
         kiln_cpu_lines lines = {
-            .count = job->inner,
-            .length = kiln_cpu_cut(job->length, job->runs, i % job->runs + 1) - first,
+            .count = kiln_cpu_cut_at(lanes, job->inner, job->slices, slice + 1) - line,
+            .length = kiln_cpu_cut(job->length, job->runs, run + 1) - first,
             .side_by_side = true,
-            .in = in + i / job->runs * job->in_strides[0] + first * job->in_strides[1],
-            .out = worker->shared + i * job->inner,
+            .in = in + outer * job->in_strides[0] + first * job->in_strides[1] + line,
+            .out = worker->shared + i / job->slices * job->inner + line,
             .in_stride = job->in_strides[1]};
         worker->kernels->reduce(KILN_REDUCE_SUM, 1, &lines);
     }
@@ -156,7 +161,9 @@ static void split_view(const kiln_node *node, const kiln_view *view, int64_t out
 /* Leaves the job to add up the runs. */
 static kiln_status add_run_phase(kiln_cpu_program *program, lines_job *job, double cycles) {
     job->runs = 2 * kiln_ceil_div(job->length, 2LL * RUN_LENGTH);
-    job->tasks = kiln_min(job->outer * job->runs, kiln_cpu_task_count(program, cycles));
+    int wanted = kiln_cpu_task_count(program, cycles, kiln_shape_elements(&job->in->shape));
+    job->slices = kiln_min(kiln_ceil_div(wanted, job->outer * job->runs), job->blocks / job->outer);
+    job->tasks = kiln_min(job->outer * job->runs * job->slices, wanted);
     kiln_cpu_phase phase = {sum_runs, job, job->tasks, 0, job->outer * job->runs * job->inner};
     KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof *job));
     job->in_strides[0] = job->runs * job->inner;
@@ -187,7 +194,8 @@ kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *nod
         KILN_TRY(add_run_phase(program, &job, cycles));
         cycles *= (double)job.runs / job.length;
     }
-    job.tasks = kiln_min(job.blocks, kiln_cpu_task_count(program, cycles));
+    int64_t floats = job.outer * (job.runs ? job.runs : job.length) * job.inner;
+    job.tasks = kiln_min(job.blocks, kiln_cpu_task_count(program, cycles, floats));
     kiln_cpu_phase phase = {run_lines, &job, job.tasks, 4 * lanes * TURNED_LINES};
     KILN_TRY(kiln_cpu_add_phase(program, phase, sizeof job));
     if (node->op != KILN_OP_NORMALIZE)

@@ -111,7 +111,7 @@ static void run_reference(const void *context, const kiln_cpu_worker *worker, in
 static kiln_status add_reference(kiln_cpu_program *program, const kiln_node *node) {
     double work = (double)kiln_node_flops(node) + kiln_shape_elements(&node->outputs[0]->shape) +
                   kiln_shape_elements(&node->inputs[0]->shape);
-    int tasks = kiln_cpu_task_count(program, work * REFERENCE_CYCLES);
+    int tasks = kiln_cpu_task_count(program, work * REFERENCE_CYCLES, 0);
     reference_job job = {node, kiln_host_reference_shares(node, tasks)};
     kiln_cpu_phase phase = {run_reference, &job, job.shares,
                             kiln_ceil_div(kiln_host_reference_scratch(node), sizeof(float))};

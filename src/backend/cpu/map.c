@@ -211,7 +211,7 @@ kiln_status kiln_cpu_add_map(kiln_cpu_program *program, const kiln_cpu_map *map)
     bool is_transposed = choose_axes(&job);
     cut_tiles(&job, is_transposed);
     double cycles = (double)elements * (is_transposed ? 1 : 0.3);
-    job.tasks = kiln_min(job.tile_count, kiln_cpu_task_count(program, cycles));
+    job.tasks = kiln_min(job.tile_count, kiln_cpu_task_count(program, cycles, 2 * elements));
     kiln_cpu_phase phase = {run_tiles, &job, job.tasks, KILN_CPU_MAP_OPERANDS * TILE_FLOATS};
     return kiln_cpu_add_phase(program, phase, sizeof job);
 }

@@ -101,7 +101,7 @@ kiln_status kiln_cpu_lower_matmul(kiln_cpu_program *program, const kiln_node *no
     job.panels = kiln_ceil_div(job.columns, job.panel_columns);
 
     double cycles = (double)kiln_shape_elements(shape) * job.depth / (2 * kernels->lanes);
-    int64_t wanted = kiln_cpu_task_count(program, cycles);
+    int64_t wanted = kiln_cpu_task_count(program, cycles, kiln_shape_elements(shape));
     int64_t panels = kiln_shape_span(shape, 0, shape->rank - 2) * job.panels;
     job.row_blocks = kiln_max(1, kiln_min(kiln_ceil_div(wanted, panels), job.rows / LEAST_ROWS));
     job.blocks = panels * job.row_blocks;

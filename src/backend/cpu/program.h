@@ -62,6 +62,14 @@ static inline int64_t kiln_cpu_cut(int64_t total, int64_t parts, int64_t index) 
     return total * index / parts;
 }
 
+/* The same, but at multiples, if there are enough of them. */
+static inline int64_t kiln_cpu_cut_at(int64_t multiple, int64_t total, int64_t parts,
+                                      int64_t index) {
+    int64_t steps = kiln_ceil_div(total, multiple);
+    return steps < parts ? kiln_cpu_cut(total, parts, index)
+                         : kiln_min(total, kiln_cpu_cut(steps, parts, index) * multiple);
+}
+
 /* backend.c */
 
 /* The back end's `compile`, for any machine whose instructions this one has. */
@@ -80,8 +88,9 @@ kiln_status kiln_cpu_lower(kiln_cpu_program *program);
 
 /* Appends a phase, with a copy of its job. */
 kiln_status kiln_cpu_add_phase(kiln_cpu_program *program, kiln_cpu_phase phase, size_t job_size);
-/* Into how many tasks to cut work that takes one core about this long. */
-int kiln_cpu_task_count(const kiln_cpu_program *program, double cycles);
+/* Into how many tasks to cut work that takes one core about this long if it is in the cache, and
+ * that reads and writes this many floats of tensors. */
+int kiln_cpu_task_count(const kiln_cpu_program *program, double cycles, int64_t floats);
 /* What a session needs, once all phases are added. */
 size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program);
 void kiln_cpu_run(kiln_host_session *session, int first, int end, double *out_ends);

@@ -32,21 +32,24 @@ static void compute_pool(const kiln_cpu_stage *stage, const kiln_cpu_part *part)
     const kiln_window *w = &stage->window;
     int counts_pads = stage->node->attrs.pool.kind == KILN_POOL_MEAN_PADDED;
     int64_t padded_height = (int64_t)stage->in.height + w->pad_before[0] + w->pad_after[0];
+    int lanes = stage->kernels->lanes, channels = stage->out.channels;
+    int first = kiln_cpu_cut_at(lanes, channels, stage->panels, part->first_panel);
+    int end = kiln_cpu_cut_at(lanes, channels, stage->panels, part->end_panel);
     for (int64_t unit = part->first; unit < part->end; unit++) {
         kiln_cpu_rows rows = kiln_cpu_rows_under(stage, part, unit);
         kiln_cpu_taps counted =
             counts_pads ? kiln_cpu_taps_inside(rows.start + w->pad_before[0], w->size[0],
                                                w->dilation[0], padded_height)
                         : rows.taps;
-        kiln_cpu_pool_row row = {.in = rows.data,
-                                 .out = kiln_cpu_pixel(&part->out, unit * stage->out.width),
+        kiln_cpu_pool_row row = {.in = rows.data ? rows.data + first : NULL,
+                                 .out = kiln_cpu_pixel(&part->out, unit * stage->out.width) + first,
                                  .row_stride = rows.stride,
                                  .in_pitch = part->in.pitch,
                                  .out_pitch = part->out.pitch,
                                  .rows = rows.taps.count,
                                  .in_width = stage->in.width,
                                  .out_width = stage->out.width,
-                                 .channels = stage->out.channels,
+                                 .channels = end - first,
                                  .size = w->size[1],
                                  .stride = w->stride[1],
                                  .dilation = w->dilation[1],
@@ -68,6 +71,8 @@ kiln_status kiln_cpu_make_pool(kiln_cpu_program *program, const kiln_node *node,
         return kiln_no_memory();
     stage->name = "pool";
     stage->compute = compute_pool;
+    stage->panels = kiln_min(program->threads / kiln_cpu_unit_shares(program, stage),
+                             kiln_ceil_div(stage->out.channels, stage->kernels->lanes));
     stage->window = node->attrs.pool.window;
     stage->scratch_floats = is_separable(stage) ? (int64_t)stage->in.width * stage->in.channels : 0;
     stage->cycles = output_vectors(stage) * stage->window.size[0] * (stage->window.size[1] + 2);

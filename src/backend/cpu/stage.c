@@ -66,12 +66,6 @@ kiln_cpu_part kiln_cpu_bind(const kiln_cpu_stage *stage, const kiln_cpu_worker *
                            .scratch = worker->scratch};
 }
 
-int64_t kiln_cpu_cut_at(int64_t multiple, int64_t total, int64_t parts, int64_t index) {
-    int64_t steps = kiln_ceil_div(total, multiple);
-    return steps < parts ? kiln_cpu_cut(total, parts, index)
-                         : kiln_min(total, kiln_cpu_cut(steps, parts, index) * multiple);
-}
-
 void kiln_cpu_compute(const kiln_cpu_stage *stage, kiln_cpu_part part) {
     int64_t first = part.first, units = part.end - part.first;
     int64_t pieces = kiln_ceil_div(units, stage->most_units);
@@ -117,7 +111,9 @@ int64_t kiln_cpu_unit_shares(const kiln_cpu_program *program, const kiln_cpu_sta
 
 kiln_status kiln_cpu_add_stage(kiln_cpu_program *program, const kiln_cpu_stage *stage) {
     stage_job job = {stage, stage->batch * kiln_cpu_image_units(stage)};
-    int64_t wanted = kiln_cpu_task_count(program, stage->cycles), threads = program->threads;
+    int64_t floats = kiln_cpu_floats(stage, stage->in) + kiln_cpu_floats(stage, stage->out);
+    int64_t wanted = kiln_cpu_task_count(program, stage->cycles, floats),
+            threads = program->threads;
     int64_t fewest = kiln_ceil_div(job.units, stage->most_units);
     int64_t shares = kiln_cpu_unit_shares(program, stage);
     int64_t panel_steps = kiln_ceil_div(stage->panels, stage->panel_multiple);

@@ -65,9 +65,6 @@ static inline int64_t kiln_cpu_floats(const kiln_cpu_stage *stage, kiln_cpu_exte
     return (int64_t)stage->batch * extent.height * extent.width * extent.channels;
 }
 
-/* Like kiln_cpu_cut, but at multiples, if there are enough of them. */
-int64_t kiln_cpu_cut_at(int64_t multiple, int64_t total, int64_t parts, int64_t index);
-
 /* The taps of a window at `start`, along one axis, that fall from 0 up to `limit`. */
 typedef struct kiln_cpu_taps {
     int first, count;

@@ -4,12 +4,15 @@
 #include "backend/latch.h"
 #include "base/clock.h"
 
+#include <math.h>
 #include <string.h>
 
 /* A share of one task is left to its owner for this long, as that has its inputs in cache. */
 #define SPINS_BEFORE_HELPING 100
 /* Work shorter than this gains nothing from a second core. */
 #define LEAST_TASK_CYCLES 5000
+/* What a float takes to come from another core. */
+#define REMOTE_FLOAT_CYCLES 1.0
 #define TASKS_PER_THREAD 8
 
 /* A session's scratch starts with these. For each phase: the tasks finished, then for each worker
@@ -38,14 +41,14 @@ kiln_status kiln_cpu_add_phase(kiln_cpu_program *program, kiln_cpu_phase phase, 
     return KILN_APPEND(kiln_cpu_arena(program), program->phases, phase);
 }
 
-int kiln_cpu_task_count(const kiln_cpu_program *program, double cycles) {
+int kiln_cpu_task_count(const kiln_cpu_program *program, double cycles, int64_t floats) {
     int threads = program->threads;
-    double tasks = cycles / LEAST_TASK_CYCLES;
-    if (threads == 1 || tasks < threads)
-        return threads == 1 || tasks < 1 ? 1 : (int)tasks;
+    double worthwhile = fmax(cycles, floats * REMOTE_FLOAT_CYCLES) / LEAST_TASK_CYCLES;
+    if (threads == 1 || worthwhile < threads)
+        return (int)fmax(1, fmin(worthwhile, threads));
     /* Extra tasks only even out the threads' finishing times, so they must be larger to pay. */
-    double each = tasks / threads / 4;
-    return threads * (each < 1 ? 1 : each < TASKS_PER_THREAD ? (int)each : TASKS_PER_THREAD);
+    double each = cycles / LEAST_TASK_CYCLES / threads / 4;
+    return threads * (int)fmax(1, fmin(each, TASKS_PER_THREAD));
 }
 
 static counter *counters_of(const team *t, int phase) {
