@@ -22,13 +22,16 @@ FUNCTION row_source locate_row(uint batch, uint row) {
     return source;
 }
 
-FUNCTION void read_left(CONTEXT, float *values, row_source source, uint k) {
-    const uint tap = k / IN_PER_GROUP % (TAPS_H * TAPS_W);
+FUNCTION void read_left(CONTEXT, float *values, row_source source, uint first, uint i) {
+    /* A stage that lies within one tap needs less arithmetic. */
+    const bool has_one_tap = IN_PER_GROUP % STAGE == 0;
+    const uint k = first + i, tap = (has_one_tap ? first : k) / IN_PER_GROUP % (TAPS_H * TAPS_W);
+    const int channel = has_one_tap ? first % IN_PER_GROUP + i : k % IN_PER_GROUP;
     const int dy = (int)(tap / TAPS_W) * DILATION_H, dx = (int)(tap % TAPS_W) * DILATION_W;
     const bool exists =
         (DEPTH % STAGE == 0 || k < DEPTH) &&
         (!MAY_OVERHANG || (is_within(source.top + dy, X_D2) && is_within(source.left + dx, X_D3)));
-    LOAD(values, X, source.offset + OFFSET_NCHW(X, 0, (int)(k % IN_PER_GROUP), dy, dx), LEFT_WIDTH,
+    LOAD(values, X, source.offset + OFFSET_NCHW(X, 0, channel, dy, dx), LEFT_WIDTH,
          exists ? LEFT_WIDTH : 0);
 }
 

@@ -2,7 +2,7 @@
  * and registers. The file that includes this says where the elements are:
  *
  *   row_source locate_row(batch, row)                  any row, also past the end, can be read
- *   read_left(CONTEXT, values, source, k)              LEFT_WIDTH values along the depth
+ *   read_left(CONTEXT, values, source, first, i)       LEFT_WIDTH values from depth first + i on
  *   read_right(CONTEXT, values, batch, k, first, i)    4 values from column first + i on
  *   write_result(CONTEXT, sums, batch, row, column)    4 sums along a row
  *
@@ -27,7 +27,7 @@ typedef struct {
 FUNCTION void fetch_left(CONTEXT, stage *next, const row_source *sources, uint k) {
     EACH (i, LEFT_LOADS) {
         if (IS_SLOT(i, LEFT_SLOTS))
-            read_left(IN_CONTEXT, next->left[i], sources[i], k + LEFT_K(SLOT(i)));
+            read_left(IN_CONTEXT, next->left[i], sources[i], k, LEFT_K(SLOT(i)));
     }
 }
 

@@ -9,7 +9,8 @@ FUNCTION row_source locate_row(uint batch, uint row) {
     return OFFSET(X, p) + (int)LESSER(row, ROW_COUNT - 1) * X_S4;
 }
 
-FUNCTION void read_left(CONTEXT, float *values, row_source source, uint k) {
+FUNCTION void read_left(CONTEXT, float *values, row_source source, uint first, uint i) {
+    const uint k = first + i;
     const bool exists = DEPTH > 0 && (DEPTH % STAGE == 0 || k < DEPTH);
     LOAD(values, X, source + (int)k * X_S5, LEFT_WIDTH, exists ? LEFT_WIDTH : 0);
 }

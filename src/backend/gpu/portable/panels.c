@@ -59,7 +59,7 @@ static column locate_column(const job *work, int64_t phase, int64_t channel) {
     int64_t group = channel / sizes->out_per_group, in_group = channel % sizes->out_per_group;
     const float *scales = kiln_tensor_floats(what->node->inputs[KILN_CONV_SCALE]);
 
-    column c = {kiln_tensor_floats(what->node->inputs[KILN_CONV_WEIGHTS]), area,
+    column c = {what->node->inputs[KILN_CONV_WEIGHTS]->values->data, area,
                 scales ? scales[channel] : 1};
     if (what->node->op == KILN_OP_DECONV) {
         c.from_step *= sizes->out_per_group;

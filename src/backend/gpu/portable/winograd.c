@@ -10,7 +10,6 @@ static const kiln_gemm_tiling tilings[] = {
     {16, 32, 8, 4, 1, 16},
     /* For smaller ones. */
     {16, 32, 16, 4, 2, 16},
-    {16, 16, 8, 4, 2, 16},
     {8, 32, 8, 4, 2, 16},
     {8, 16, 8, 4, 4, 32},
     /* For devices with few registers, or small groups. */
@@ -28,8 +27,8 @@ static void guess_costs(const kiln_gemm *gemm, const kiln_gemm_tiling *t,
     int sums = t->thread_rows * t->thread_columns;
     double stages = (double)kiln_ceil_div(gemm->depth, t->stage);
     double patches = (double)kiln_ceil_div(t->rows * t->stage, launch->threads);
-    double multiplying = (sums + 1.0) * t->stage / t->slices;
-    launch->instructions = stages * (280 * patches + multiplying) + 20.0 * sums;
+    double multiplying = (sums + 0.5 * t->thread_rows + t->thread_columns) * t->stage / t->slices;
+    launch->instructions = stages * (220 * patches + multiplying) + 20.0 * sums;
     launch->round_trips = 0.7 * stages;
     launch->registers = 100 + sums + (t->slices > 1 ? 20 : 0);
 }
