@@ -4,5 +4,5 @@ foreach(name deconv drivers kernels programs)
 endforeach()
 target_link_libraries(test_gpu_drivers PRIVATE kiln_test_scarcity)
 
-kiln_add_test(gpu_detection detection.c)
+kiln_add_test(gpu_detection detection.c ../engine/cuda_caller.c)
 target_link_libraries(test_gpu_detection PRIVATE kiln_operator_cases)

@@ -1,8 +1,13 @@
-/* The two halves of DetectionOutput define the same operator as the whole. */
+/* DetectionOutput on a GPU, beyond the operator table: its two halves, and its ragged rows. */
 #include "backend/gpu/rewrites.h"
+#include "base/random.h"
+#include "engine/cuda_caller.h"
 #include "operators/case.h"
 #include "support/expect.h"
 #include "support/run.h"
+
+#include <kiln/engine.h>
+#include <string.h>
 
 static void splitting_keeps_every_bit(void **state) {
     (void)state;
@@ -23,7 +28,63 @@ static void splitting_keeps_every_bit(void **state) {
     }
 }
 
+enum {
+    IMAGES = 2,
+    VALUES = IMAGES * 64,    /* of the input, which is both locations and scores */
+    CELLS = IMAGES * 12 * 7, /* of the output */
+};
+
+static kiln_engine *build_detector(const char *device) {
+    static const char prototxt[] =
+        "input: 'x' input_shape { dim: 2 dim: 4 dim: 4 dim: 4 }\n"
+        "layer { name: 'p' type: 'PriorBox' bottom: 'x' bottom: 'x' top: 'p'\n"
+        "  prior_box_param { min_size: 2 } }\n"
+        "layer { name: 'd' type: 'DetectionOutput' bottom: 'x' bottom: 'x' bottom: 'p' top: 'd'\n"
+        "  detection_output_param { num_classes: 4 keep_top_k: 12 confidence_threshold: 0.8 } }\n";
+    kiln_model *model;
+    kiln_engine *engine;
+    KILN_EXPECT_OK(kiln_model_open_memory(
+        &(kiln_memory_file){"ssd.prototxt", prototxt, strlen(prototxt)}, NULL, &model));
+    KILN_EXPECT_OK(kiln_engine_build(
+        model, &(kiln_build_options){device, .skip_tuning = true, .allow_seeded_weights = true},
+        &engine));
+    kiln_model_close(model);
+    return engine;
+}
+
+/* Returns how many rows are real. */
+static int64_t detect(const char *device, const float *x, float *out_rows, bool on_device) {
+    kiln_engine *engine = build_detector(device);
+    kiln_context *context;
+    KILN_EXPECT_OK(kiln_context_create(engine, &context));
+    kiln_request request = {(const void *[]){x}, (void *[]){out_rows}, .on_device = on_device};
+    KILN_EXPECT_OK(kiln_context_run(context, &request));
+    int64_t rows = kiln_context_output(context, 0).shape.dims[2];
+    kiln_context_destroy(context);
+    kiln_engine_destroy(engine);
+    return rows;
+}
+
+static void rows_reach_host_and_device_memory(void **state) {
+    (void)state;
+    float x[VALUES], expected[CELLS], actual[CELLS], *memory;
+    kiln_random_fill(1, -1, 1, x, VALUES);
+    int64_t rows = detect("cpu", x, expected, false);
+    assert_in_range(rows, IMAGES + 1, CELLS / 7 - 1);
+
+    kiln_test_cuda cuda = kiln_test_enter_cuda();
+    assert_int_equal(detect("cuda", x, actual, false), rows);
+    assert_true(kiln_test_disagreement(expected, actual, CELLS) < 1e-6);
+
+    assert_int_equal(cuda.allocate(&memory, sizeof x + sizeof actual), 0);
+    assert_int_equal(cuda.upload(memory, x, sizeof x), 0);
+    detect("cuda", memory, memory + VALUES, true);
+    assert_int_equal(cuda.download(expected, memory + VALUES, sizeof expected), 0);
+    assert_memory_equal(expected, actual, sizeof actual);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(splitting_keeps_every_bit)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(splitting_keeps_every_bit),
+                                       cmocka_unit_test(rows_reach_host_and_device_memory)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
