@@ -9,12 +9,8 @@ enum {
 
 /* A branch's names mean nothing after it, and may be used again. */
 static kiln_status forget(kiln_onnx *onnx, const char *name) {
-    kiln_graph *graph = onnx->b->graph;
-    const char *key = kiln_arena_strdup(&graph->arena, name);
-    if (!key)
-        return kiln_no_memory();
-    KILN_TRY(kiln_map_put(onnx->job->scratch, &onnx->initializers, key, NULL));
-    return kiln_map_put(&graph->arena, &graph->tensors_by_name, key, NULL);
+    KILN_TRY(kiln_map_put(onnx->job->scratch, &onnx->initializers, name, NULL));
+    return kiln_map_put(onnx->job->scratch, &onnx->out_of_scope, name, onnx);
 }
 
 static kiln_status convert_branch(kiln_onnx_node *n, const Kiln__Onnx__Graph *branch) {

@@ -25,9 +25,21 @@ static kiln_status find_opset(const Kiln__Onnx__Model *model, int *out_opset) {
     return NULL;
 }
 
+static kiln_tensor *known_value(const kiln_onnx *onnx, const char *name) {
+    bool has_ended = kiln_map_get(&onnx->out_of_scope, name);
+    return has_ended ? NULL : kiln_map_get(&onnx->b->graph->tensors_by_name, name);
+}
+
+static void define_value(kiln_onnx *onnx, const char *name, kiln_tensor *tensor) {
+    kiln_name_tensor(onnx->b, name, tensor);
+    if (kiln_map_get(&onnx->out_of_scope, name))
+        kiln_builder_check(onnx->b,
+                           kiln_map_put(onnx->job->scratch, &onnx->out_of_scope, name, NULL));
+}
+
 kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null) {
     kiln_builder *b = onnx->b;
-    kiln_tensor *tensor = kiln_map_get(&b->graph->tensors_by_name, name);
+    kiln_tensor *tensor = known_value(onnx, name);
     if (tensor || b->status)
         return tensor ? tensor : kiln_onnx_failed(b);
     const Kiln__Onnx__Tensor *stored = kiln_map_get(&onnx->initializers, name);
@@ -40,7 +52,7 @@ kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer 
         return kiln_builder_fail(b, "'%s' is no input, initializer or earlier node's output", name);
     tensor = kiln_onnx_load_tensor(onnx, stored);
     b->status = kiln_annotate(b->status, "initializer '%s'", name);
-    kiln_name_tensor(b, name, tensor);
+    define_value(onnx, name, tensor);
     if (reader_or_null)
         reader_or_null->parameters += kiln_shape_elements(&tensor->shape);
     return tensor;
@@ -67,11 +79,10 @@ static void name_outputs(kiln_onnx_node *node) {
         const char *name = node->stored->output[i];
         if (!*name)
             continue;
-        if (kiln_map_get(&b->graph->tensors_by_name, name) ||
-            kiln_map_get(&onnx->initializers, name))
+        if (known_value(onnx, name) || kiln_map_get(&onnx->initializers, name))
             kiln_builder_fail(b, "its output '%s' is defined twice", name);
         else if (node->outputs[i])
-            kiln_name_tensor(b, name, node->outputs[i]);
+            define_value(onnx, name, node->outputs[i]);
         else /* which matters only if something reads it */
             b->status =
                 kiln_map_put(onnx->job->scratch, &onnx->withheld, name, (void *)node->stored);

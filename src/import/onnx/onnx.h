@@ -19,6 +19,7 @@ typedef struct kiln_onnx {
     kiln_map withheld;        /* by name, the Operation whose output is not supported */
     kiln_map index_summaries; /* see gathering.c */
     KILN_LIST(ProtobufCMessage *) branches; /* decoded so far; owned */
+    kiln_map out_of_scope;                  /* the names that ended with a branch */
     int nesting;                            /* of the branch that is being converted */
     size_t node_count;                      /* in the graph and those branches */
 } kiln_onnx;
