@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 enum {
+    SAMPLE_STEP = 16,
     ROW_LENGTH = 7,     /* image, label, score, left, top, right, bottom */
     SURVIVOR_FIELDS = 5 /* the last of those */
 };
@@ -189,12 +190,11 @@ static int64_t detect_class(const kiln_node *node, const kiln_operands *operands
     return kept;
 }
 
-/* Leaves the image's detections in `list`, in the order of the output; returns their count. */
-static int64_t detect_image(const kiln_node *node, const kiln_operands *operands, int64_t image,
-                            detection *list) {
+/* Leaves the image's best detections that score above `least` in `list`; returns their count. */
+static int64_t detect_above(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                            float least, detection *list) {
     const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
     int64_t count = 0;
-    float least = ssd->score_threshold;
     for (int label = 0; label < ssd->classes; label++) {
         int64_t found = detect_class(node, operands, image, label, least, list + count);
         count += found;
@@ -204,7 +204,40 @@ static int64_t detect_image(const kiln_node *node, const kiln_operands *operands
             least = list[count - 1].score;
         }
     }
-    return keep_first(list, count, -1, by_label);
+    return count;
+}
+
+/* A score that about `wanted` of the image's exceed, judged by a sample in `spare`; or the layer's
+ * threshold, if that is higher. */
+static float guess_score(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                         int64_t wanted, detection *spare) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    int64_t total = prior_count(node) * ssd->classes, count = 0;
+    int64_t step =
+        kiln_ceil_div(SAMPLE_STEP, ssd->classes) * ssd->classes + 1; /* meets each class */
+    const float *scores = (const float *)operands->inputs[1] + image * total;
+    for (int64_t i = 0; i < total; i += step)
+        if (scores[i] > ssd->score_threshold && i % ssd->classes != ssd->background)
+            spare[count++] = (detection){scores[i]};
+    int64_t place = wanted / step + 1;
+    if (place >= count)
+        return ssd->score_threshold;
+    keep_first(spare, count, (int)place + 1, by_score);
+    return spare[place].score;
+}
+
+/* Leaves the image's detections in `list`, in the order of the output; returns their count. No box
+ * affects a better one, so if the high scores alone fill the list, the rest need no look. */
+static int64_t detect_image(const kiln_node *node, const kiln_operands *operands, int64_t image,
+                            detection *list) {
+    const kiln_detection_output_attrs *ssd = &node->attrs.detection_output;
+    for (int64_t wanted = 2 * (int64_t)ssd->keep_top_k;; wanted *= 8) {
+        float least =
+            wanted > 0 ? guess_score(node, operands, image, wanted, list) : ssd->score_threshold;
+        int64_t count = detect_above(node, operands, image, least, list);
+        if (count == ssd->keep_top_k || least == ssd->score_threshold)
+            return keep_first(list, count, -1, by_label);
+    }
 }
 
 /* The most that one class keeps, or 1. */
