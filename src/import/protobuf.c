@@ -11,20 +11,9 @@
 #define EVICTION_BYTES ((size_t)1 << 22)
 #define BLOB_ALIGNMENT 64
 
-/* ---- Limits ---- */
+/* ---- The wire format ---- */
 
-/* Decoding makes a hundred bytes of two, so messages are counted first. Anything malformed only
- * ends the count: the decoder reports it. */
-enum {
-    MAX_MESSAGES = 20 * KILN_MAX_LAYERS,
-    MAX_SCHEMA_FIELDS = 32, /* in one kind of message; any more are not counted */
-};
-
-typedef struct wire {
-    const uint8_t *at, *end;
-} wire;
-
-static uint64_t read_varint(wire *bytes) {
+static uint64_t read_varint(kiln_wire *bytes) {
     uint64_t value = 0;
     for (int shift = 0; shift < 64 && bytes->at < bytes->end; shift += 7) {
         value |= (uint64_t)(*bytes->at & 0x7f) << shift;
@@ -34,39 +23,48 @@ static uint64_t read_varint(wire *bytes) {
     return value;
 }
 
-/* Steps past a field, and gives its payload if that has a length. Else the payload starts at NULL.
- */
-static wire read_field(wire *bytes, unsigned *out_number) {
-    uint64_t tag = read_varint(bytes), type = tag & 7;
-    uint64_t length = type == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
-    if (type == PROTOBUF_C_WIRE_TYPE_VARINT || type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
-        length = read_varint(bytes);
+bool kiln_wire_next(kiln_wire *rest, kiln_wire_field *out_field) {
+    uint64_t tag = read_varint(rest), type = tag & 7, length = 0;
     if (type == PROTOBUF_C_WIRE_TYPE_VARINT)
-        length = 0;
-    const uint8_t *start = bytes->at;
-    bool is_whole = tag && length <= (size_t)(bytes->end - start);
-    bytes->at = is_whole ? start + length : bytes->end;
-    *out_number = (unsigned)(tag >> 3);
-    return (wire){is_whole && type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED ? start : NULL,
-                  bytes->at};
+        read_varint(rest);
+    else if (type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
+        length = read_varint(rest);
+    else if (type == PROTOBUF_C_WIRE_TYPE_64BIT || type == PROTOBUF_C_WIRE_TYPE_32BIT)
+        length = type == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
+    else
+        return false;
+    if (tag < 8 || length > (size_t)(rest->end - rest->at))
+        return false;
+    *out_field = (kiln_wire_field){(uint32_t)(tag >> 3), type, {rest->at, rest->at + length}};
+    rest->at += length;
+    return true;
 }
 
+/* ---- Limits ---- */
+
+/* Decoding makes a hundred bytes of two, so messages are counted first. Anything malformed only
+ * ends the count: the decoder reports it. */
+enum {
+    MAX_MESSAGES = 20 * KILN_MAX_LAYERS,
+    MAX_SCHEMA_FIELDS = 32, /* in one kind of message; any more are not counted */
+};
+
 /* No schema here is recursive, so the schema bounds the depth. */
-static kiln_status count_messages(const ProtobufCMessageDescriptor *schema, wire bytes,
+static kiln_status count_messages(const ProtobufCMessageDescriptor *schema, kiln_wire bytes,
                                   int *total) {
     int counts[MAX_SCHEMA_FIELDS] = {0};
-    while (bytes.at < bytes.end) {
-        unsigned number;
-        wire payload = read_field(&bytes, &number);
+    for (kiln_wire_field found; kiln_wire_next(&bytes, &found);) {
+        if (found.type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
+            continue;
         const ProtobufCFieldDescriptor *field =
-            payload.at ? protobuf_c_message_descriptor_get_field(schema, number) : NULL;
+            protobuf_c_message_descriptor_get_field(schema, found.number);
         if (!field || field->type != PROTOBUF_C_TYPE_MESSAGE ||
             field - schema->fields >= MAX_SCHEMA_FIELDS)
             continue;
         KILN_TRY(kiln_count_within(&counts[field - schema->fields], KILN_MAX_LAYERS,
                                    "layers, tensors or other entries in one list"));
         KILN_TRY(kiln_count_within(total, MAX_MESSAGES, "entries in all"));
-        KILN_TRY(count_messages(field->descriptor, payload, total));
+        KILN_TRY(count_messages(field->descriptor, found.payload, total));
     }
     return NULL;
 }
@@ -125,7 +123,7 @@ kiln_status kiln_protobuf_unpack(const ProtobufCMessageDescriptor *descriptor,
     if (bytes->size > INT32_MAX)
         return kiln_fail(KILN_UNSUPPORTED, "is past protobuf's limit of 2 GiB");
     const uint8_t *start = bytes->data;
-    KILN_TRY(count_messages(descriptor, (wire){start, start + bytes->size}, &(int){0}));
+    KILN_TRY(count_messages(descriptor, (kiln_wire){start, start + bytes->size}, &(int){0}));
     kiln_blob_evict(bytes, 0, bytes->size);
     decoding state = {bytes};
     ProtobufCAllocator allocator = {allocate, release, &state};

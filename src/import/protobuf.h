@@ -19,4 +19,19 @@ void kiln_protobuf_free(ProtobufCMessage *message);
  * may be NULL if `size` is 0. The result is aligned for any type. */
 kiln_status kiln_protobuf_share(const void *array, size_t size, kiln_blob **out_blob);
 
+/* ---- Walking the fields without decoding them ---- */
+
+typedef struct kiln_wire {
+    const uint8_t *at, *end;
+} kiln_wire;
+
+typedef struct kiln_wire_field {
+    uint32_t number;
+    ProtobufCWireType type;
+    kiln_wire payload; /* empty for a varint */
+} kiln_wire_field;
+
+/* Steps past a field. False at the end, or at anything malformed. */
+bool kiln_wire_next(kiln_wire *rest, kiln_wire_field *out_field);
+
 #endif

@@ -3,10 +3,10 @@ target_include_directories(kiln_fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(kiln_fuzz_targets PUBLIC kiln_core)
 
 kiln_add_test(fuzz_replay replay.c)
-target_link_libraries(test_fuzz_replay PRIVATE kiln_fuzz_targets kiln_test_support)
+target_link_libraries(test_fuzz_replay PRIVATE kiln_fuzz_targets kiln_test_scarcity)
 
 # Every build compiles the entry points. Only the one that run.py sets up can link them.
-add_library(kiln_fuzz_entry OBJECT fuzzer.c)
+add_library(kiln_fuzz_entry OBJECT fuzzer.c mutate.c)
 target_link_libraries(kiln_fuzz_entry PUBLIC kiln_fuzz_targets)
 if(KILN_SANITIZE MATCHES fuzzer)
   add_executable(fuzzer)

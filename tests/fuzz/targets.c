@@ -8,6 +8,7 @@
 #include "measure/optest/case.h"
 #include "vision/dataset.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -235,8 +236,9 @@ static kiln_status try_recipe(const void *bytes, size_t size) {
 
 static kiln_status try_json_paths(const void *bytes, size_t size, kiln_arena *arena) {
     int descriptor = memfd_create("input", 0);
-    const char *path = kiln_arena_printf(arena, "/proc/self/fd/%d", descriptor);
-    bool is_written = path && write(descriptor, bytes, size) == (ssize_t)size;
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    bool is_written = write(descriptor, bytes, size) == (ssize_t)size;
     if (is_written) {
         kiln_status_free(try_operator_case(path, arena));
         kiln_status_free(try_coco(path));
