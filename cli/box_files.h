@@ -1,5 +1,4 @@
-/* The results of `kiln detect` for other tools: COCO's, YOLO's and KITTI's text, and drawn copies.
- */
+/* The files that `kiln detect` writes: COCO's, YOLO's and KITTI's text, and drawn copies. */
 #ifndef KILN_CLI_BOX_FILES_H
 #define KILN_CLI_BOX_FILES_H
 

@@ -6,10 +6,9 @@
 
 #include <kiln/vision.h>
 
-/* The fields of both tables lie in a kiln_vision_options. */
-extern const kiln_option
-    kiln_picture_options[];                  /* --labels, --mean, --scale, --channels, --resize */
-extern const kiln_option kiln_box_options[]; /* --threshold, --nms */
+/* The fields of both tables lie in a kiln_vision_options. The first has --labels, --mean, --scale,
+ * --channels and --resize; the second --threshold and --nms. */
+extern const kiln_option kiln_picture_options[], kiln_box_options[];
 
 kiln_option_parser kiln_option_rectangle; /* kiln_rectangle */
 

@@ -2,10 +2,17 @@
 
 #include "base/text.h"
 #include "import/limits.h"
+#include "import/lines.h"
 #include "import/paths.h"
 
 #include <string.h>
 #include <strings.h>
+
+static bool matches_at(const kiln_blob *bytes, size_t offset, const char *start) {
+    size_t length = strlen(start);
+    return bytes->size - offset >= length &&
+           strncasecmp((const char *)bytes->data + offset, start, length) == 0;
+}
 
 /* The offset of the first byte that is neither white space nor in a comment line. */
 static size_t skip_preamble(const kiln_blob *bytes) {
@@ -16,16 +23,12 @@ static size_t skip_preamble(const kiln_blob *bytes) {
             in_comment = false;
         else if (text[at] == '#' || text[at] == ';')
             in_comment = true;
+        else if (matches_at(bytes, at, KILN_NO_BREAK_SPACE))
+            at++;
         else if (!in_comment && text[at] != ' ' && text[at] != '\t')
             break;
     }
     return at;
-}
-
-static bool matches_at(const kiln_blob *bytes, size_t offset, const char *start) {
-    size_t length = strlen(start);
-    return bytes->size - offset >= length &&
-           strncasecmp((const char *)bytes->data + offset, start, length) == 0;
 }
 
 static bool is_text(const kiln_blob *bytes) {
@@ -76,10 +79,12 @@ static kiln_status identify_binary(const kiln_source_file *model, const kiln_sou
                          model->name, weights->name);
     /* An ONNX file starts with its first field, the format's version. */
     if (!kiln_has_extension(model->name, "onnx") && !matches_at(model->bytes, 0, "\x08")) {
-        bool is_weights = kiln_has_extension(model->name, "weights caffemodel");
-        return kiln_fail(KILN_BAD_INPUT, "%s: %s", model->name,
-                         is_weights ? "holds only weights; give the .cfg or .prototxt before it"
-                                    : "is not a Darknet .cfg, a Caffe .prototxt or an ONNX model");
+        const char *cause = "is not a Darknet .cfg, a Caffe .prototxt or an ONNX model";
+        if (kiln_has_extension(model->name, "weights caffemodel"))
+            cause = "holds only weights; give the .cfg or .prototxt before it";
+        if (kiln_has_extension(model->name, "cfg prototxt"))
+            cause = "holds control characters, so it is damaged or binary; it must be text";
+        return kiln_fail(KILN_BAD_INPUT, "%s: %s", model->name, cause);
     }
     if (weights->bytes)
         return kiln_fail(KILN_BAD_INPUT, "%s: an ONNX model holds its own weights, so %s is extra",

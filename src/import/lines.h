@@ -5,6 +5,9 @@
 #include "base/arena.h"
 #include "base/blob.h"
 
+/* Models that were copied from a web page are indented with it. Two bytes. */
+#define KILN_NO_BREAK_SPACE "\u00a0"
+
 typedef struct kiln_lines {
     char *next; /* NULL at the end */
     int number; /* of the line given last, from 1 */

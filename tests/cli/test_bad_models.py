@@ -46,6 +46,7 @@ CASES = [
     ({"a.cfg": CFG, "w": HEADER + bytes(32)}, ["w:", "expected 9", "found 8", "layer 0"]),
     ({"a.cfg": CFG, "w": HEADER + bytes(37)}, ["w:", "left over"]),
     ({"a.cfg": CFG + "dontload=1", "w": HEADER}, ["layer 0", "dontload"]),
+    ({"a.cfg": "\x1b[0m" + CFG}, ["a.cfg", "control characters"]),
     ({"a.cfg": "[conv]\n"}, ["line 1", "[net]"]),
     ({"a.cfg": "[net]\n[conv]\n"}, ["line 1", "width"]),
     darknet("", "no layers"),
@@ -118,6 +119,7 @@ def test_an_input_of_another_rank_is_named_as_the_cause(kiln, tmp_path):
 
 RESAVED = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "from a web page": lambda text: text.replace("\n", "\n\u00a0\u00a0"),
     "old mac": lambda text: text.replace("\n", "\r"),
     "comments": lambda text: text.replace("\n", "\t # a, b\n\n").rstrip(),
 }

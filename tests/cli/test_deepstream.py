@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from caffe_files import field
+import onnx_files
 from formulas import sigmoid, values
 from pictures import (
     COLUMNS,
@@ -128,11 +128,8 @@ def test_a_repeated_section_adds_to_itself(kiln, tmp_path):
 
 @pytest.mark.parametrize("dims", ["3;4;5", "4;5;3"])
 def test_infer_dims_of_a_model_with_channels_last(kiln, tmp_path, dims):
-    open_axes = b"".join(field(1, field(2, name)) for name in "nhwc")
-    port = field(1, "x") + field(2, field(1, field(1, 1) + field(2, open_axes)))
-    relu = field(1, "x") + field(2, "y") + field(4, "Relu")
-    graph = field(1, relu) + field(11, port) + field(12, field(1, "y"))
-    (tmp_path / "net.onnx").write_bytes(field(1, 8) + field(7, graph) + field(8, field(2, 13)))
+    relu = onnx_files.node("Relu", ["x"], "y")
+    (tmp_path / "net.onnx").write_bytes(onnx_files.model(relu, list("nhwc")))
     keys = f"[property]\nonnx-file=../net.onnx\nnetwork-input-order=1\ninfer-dims={dims}\n"
     assert kiln.json("inspect", configure(tmp_path, keys))["inputs"][0]["shape"] == [1, 4, 5, 3]
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from caffe_files import field
+import onnx_files
+from onnx_files import constant, node
 from pictures import assert_same_boxes, corners, noise, reported, save, suppress, to_pixels
 
 SIZE = 64
@@ -11,34 +12,16 @@ CELLS = 8 * 8 + 4 * 4 + 2 * 2
 NAMES = "{0: 'cat', 1: \"l'oie\", 2: 'sea lion'}"
 
 
-def port(name, shape):
-    dims = b"".join(field(1, field(1, dim)) for dim in shape)
-    return field(1, name) + field(2, field(1, field(1, 1) + field(2, dims)))
-
-
-def constant(name, array):
-    dims = b"".join(field(1, dim) for dim in array.shape)
-    return dims + field(2, 1) + field(8, name) + field(9, array.astype(np.float32).tobytes())
-
-
-def node(operator, inputs, output):
-    return b"".join(field(1, name) for name in inputs) + field(2, output) + field(4, operator)
-
-
-def onnx_model(path, output, names=None):
+def onnx_model(path, output, **metadata):
     """Gives `output`, whatever the picture."""
-    nodes = [
-        node("Flatten", ["images"], "flat"),
+    body = [
+        node("Flatten", ["x"], "flat"),
         node("MatMul", ["flat", "zeros"], "zero"),
-        node("Add", ["zero", "values"], "output0"),
+        node("Add", ["zero", "values"], "y"),
+        constant("zeros", np.zeros((3 * SIZE * SIZE, 1))),
+        constant("values", output[None]),
     ]
-    graph = b"".join(field(1, each) for each in nodes)
-    graph += field(5, constant("zeros", np.zeros((3 * SIZE * SIZE, 1))))
-    graph += field(5, constant("values", output[None]))
-    graph += field(11, port("images", [1, 3, SIZE, SIZE]))
-    graph += field(12, port("output0", [1, *output.shape]))
-    metadata = field(14, field(1, "names") + field(2, names)) if names else b""
-    path.write_bytes(field(1, 8) + field(7, graph) + field(8, field(2, 13)) + metadata)
+    path.write_bytes(onnx_files.model(b"".join(body), [1, 3, SIZE, SIZE], **metadata))
     return path
 
 
@@ -86,7 +69,7 @@ def test_layout_is_told_by_its_shape(kiln, tmp_path, picture, layout, device, ex
 
 
 def test_names_in_the_model_tell_classes_from_mask_coefficients(kiln, tmp_path, picture):
-    model = onnx_model(tmp_path / "net.onnx", np.vstack([V8.T, np.ones((32, CELLS))]), NAMES)
+    model = onnx_model(tmp_path / "net.onnx", np.vstack([V8.T, np.ones((32, CELLS))]), names=NAMES)
     (image,) = kiln.json("detect", model, picture, "--device", "cpu")["images"]
     assert_same_boxes(reported(image), LAYOUTS["v8"][1])
     assert {box["label"] for box in image["boxes"]} == {"cat", "l'oie", "sea lion"}
@@ -95,7 +78,7 @@ def test_names_in_the_model_tell_classes_from_mask_coefficients(kiln, tmp_path, 
 def test_rows_that_are_decoded_already(kiln, tmp_path, picture):
     output = np.zeros((300, 6))
     output[:2] = [[4, 20, 30, 40, 0.9, 2], [4, 20, 30, 41, 0.8, 2]]
-    model = onnx_model(tmp_path / "net.onnx", output, NAMES)
+    model = onnx_model(tmp_path / "net.onnx", output, names=NAMES)
     (image,) = kiln.json("detect", model, picture, "--device", "cpu")["images"]
     assert_same_boxes(reported(image), from_letterbox(output[:2, [5, 4, 0, 1, 2, 3]]))
 

@@ -6,6 +6,7 @@ import zlib
 
 import pytest
 
+import onnx_files
 from caffe_files import field
 from pictures import mirror_model, noise, save
 
@@ -38,13 +39,10 @@ def caffe(kind, settings, dims="1, 3, 8, 8"):
 
 
 def onnx(nodes, dims=(1, 3)):
-    shape = b"".join(field(1, field(1, size)) for size in dims)
-    port = field(1, "x") + field(2, field(1, field(1, 1) + field(2, shape)))
-    graph = nodes + field(11, port) + field(12, field(1, "x"))
-    return field(1, 8) + field(7, graph) + field(8, field(2, 13))
+    return onnx_files.model(nodes, dims, output="x")
 
 
-NODE = field(1, field(1, "x") + field(2, "y") + field(4, "Relu"))
+NODE = onnx_files.node("Relu", ["x"], "y")
 PRIORS = "prior_box_param { min_size: 1 img_size: 9 }"
 
 # A file's name, a function that gives its content, and words of the refusal.
@@ -106,7 +104,7 @@ def test_text_and_json(kiln, tmp_path):
     assert "1 GB" in refusal(kiln, "classify", *mirror_model(tmp_path, 1, 1), huge)
     assert "1 GB" in refusal(kiln, "compare", huge, huge)
     deep = write(tmp_path / "deep.json", "[" * MB)
-    assert "deep.json" in refusal(kiln, "compare", deep, deep)
+    assert "1000 levels" in refusal(kiln, "compare", deep, deep)
 
 
 def png_chunk(kind, data):

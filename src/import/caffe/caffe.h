@@ -29,6 +29,7 @@ typedef struct kiln_caffe_kind {
     } role;
     int extra_bottoms, extra_tops; /* the most that it takes beyond one */
     int required_extra_bottoms;
+    kiln_activation_kind function; /* what kiln_caffe_function applies */
 } kiln_caffe_kind;
 
 typedef struct kiln_caffe_layer {
@@ -94,9 +95,8 @@ kiln_caffe_layer_builder kiln_caffe_convolution, kiln_caffe_depthwise, kiln_caff
     kiln_caffe_bias, kiln_caffe_prelu;
 /* elementwise.c */
 kiln_caffe_layer_builder kiln_caffe_relu, kiln_caffe_relu6, kiln_caffe_elu, kiln_caffe_swish,
-    kiln_caffe_clip, kiln_caffe_sigmoid, kiln_caffe_tanh, kiln_caffe_abs, kiln_caffe_bnll,
-    kiln_caffe_mish, kiln_caffe_threshold, kiln_caffe_power, kiln_caffe_exp, kiln_caffe_log,
-    kiln_caffe_dropout, kiln_caffe_eltwise, kiln_caffe_axpy;
+    kiln_caffe_clip, kiln_caffe_function, kiln_caffe_threshold, kiln_caffe_power, kiln_caffe_exp,
+    kiln_caffe_log, kiln_caffe_dropout, kiln_caffe_eltwise, kiln_caffe_axpy;
 /* reshaping.c */
 kiln_caffe_layer_builder kiln_caffe_split, kiln_caffe_concat, kiln_caffe_slice, kiln_caffe_crop,
     kiln_caffe_reshape, kiln_caffe_flatten, kiln_caffe_tile, kiln_caffe_permute, kiln_caffe_shuffle;

@@ -35,29 +35,9 @@ kiln_tensor *kiln_caffe_clip(kiln_caffe *c, kiln_block settings, kiln_tensor *x)
                     kiln_block_float(settings, "max", 0));
 }
 
-kiln_tensor *kiln_caffe_sigmoid(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
+kiln_tensor *kiln_caffe_function(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
     (void)settings;
-    return kiln_emit_function(c->b, x, KILN_ACT_SIGMOID);
-}
-
-kiln_tensor *kiln_caffe_tanh(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
-    (void)settings;
-    return kiln_emit_function(c->b, x, KILN_ACT_TANH);
-}
-
-kiln_tensor *kiln_caffe_abs(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
-    (void)settings;
-    return kiln_emit_function(c->b, x, KILN_ACT_ABS);
-}
-
-kiln_tensor *kiln_caffe_bnll(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
-    (void)settings;
-    return kiln_emit_function(c->b, x, KILN_ACT_SOFTPLUS);
-}
-
-kiln_tensor *kiln_caffe_mish(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
-    (void)settings;
-    return kiln_emit_function(c->b, x, KILN_ACT_MISH);
+    return kiln_emit_function(c->b, x, c->layer->kind->function);
 }
 
 kiln_tensor *kiln_caffe_threshold(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "import/limits.h"
+#include "import/lines.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,9 @@ static char peek(parser *p) {
     for (;; p->at++) {
         if (*p->at == '#')
             p->at += strcspn(p->at, "\r\n");
-        if (!*p->at || !strchr(" \t\r\n\f\v", *p->at))
+        if (strncmp(p->at, KILN_NO_BREAK_SPACE, 2) == 0)
+            p->at++;
+        else if (!*p->at || !strchr(" \t\r\n\f\v", *p->at))
             return *p->at;
         p->line += p->at[0] == '\n' || (p->at[0] == '\r' && p->at[1] != '\n');
     }

@@ -9,7 +9,9 @@
 static void tidy_line(char *line) {
     char *out = line;
     for (const char *in = line; *in && *in != '#' && *in != ';'; in++)
-        if (*in != ' ' && *in != '\t')
+        if (strncmp(in, KILN_NO_BREAK_SPACE, 2) == 0)
+            in++;
+        else if (*in != ' ' && *in != '\t')
             *out++ = *in;
     *out = '\0';
 }
