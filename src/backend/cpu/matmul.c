@@ -29,17 +29,17 @@ static kiln_cpu_matrix matrix_of(const matmul_job *job, const kiln_cpu_worker *w
     return (kiln_cpu_matrix){data, view->strides[rank - 2], view->strides[rank - 1]};
 }
 
-/* The scratch holds the panel, then staged rows of the left operand, then those of the output. */
+/* The scratch holds the panel, then staged rows of the output, then those of the left operand. */
 static void multiply_rows(const matmul_job *job, const kiln_cpu_worker *worker, int rows,
                           int columns, kiln_cpu_matrix a, kiln_cpu_matrix out) {
     kiln_cpu_matrix left = a, sums = out;
     float *room = worker->scratch + job->depth * job->panel_columns;
     if (a.column_stride != 1) {
-        left = (kiln_cpu_matrix){room, job->depth, 1};
+        left = (kiln_cpu_matrix){room + STAGED_ROWS * job->panel_columns, job->depth, 1};
         worker->kernels->copy(rows, job->depth, &left, &a);
     }
     if (out.column_stride != 1)
-        sums = (kiln_cpu_matrix){room + STAGED_ROWS * job->depth, job->panel_columns, 1};
+        sums = (kiln_cpu_matrix){room, job->panel_columns, 1};
     worker->kernels->gemm(
         &(kiln_cpu_gemm){.rows = rows,
                          .columns = columns,
@@ -106,7 +106,8 @@ kiln_status kiln_cpu_lower_matmul(kiln_cpu_program *program, const kiln_node *no
     job.row_blocks = kiln_max(1, kiln_min(kiln_ceil_div(wanted, panels), job.rows / LEAST_ROWS));
     job.blocks = panels * job.row_blocks;
     job.tasks = kiln_min(job.blocks, wanted);
-    int64_t scratch = job.depth * job.panel_columns + STAGED_ROWS * (job.depth + job.panel_columns);
+    int64_t scratch =
+        (job.depth + STAGED_ROWS) * job.panel_columns + kiln_min(STAGED_ROWS, job.rows) * job.depth;
     kiln_cpu_phase phase = {run_blocks, &job, job.tasks, scratch};
     return kiln_cpu_add_phase(program, phase, sizeof job);
 }

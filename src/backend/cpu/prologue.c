@@ -96,8 +96,9 @@ kiln_status kiln_cpu_add_prologue(kiln_cpu_program *program, kiln_cpu_stage **st
     *p = (prologue_stage){.stage = *conv, .conv = conv};
     if (node->op == KILN_OP_BINARY)
         p->gate = kiln_cpu_view(program, node->inputs[!picture_slot(node)]);
-    p->scaled_floats =
-        kiln_round_up((int64_t)conv->most_units * conv->in.channels, KILN_CPU_MAX_LANES);
+    int64_t most =
+        kiln_min((int64_t)conv->most_units * conv->in.channels, kiln_cpu_floats(conv, conv->in));
+    p->scaled_floats = kiln_round_up(most, KILN_CPU_MAX_LANES);
     p->stage.name = "scaled pointwise";
     p->stage.prologue = node;
     p->stage.in_view = kiln_cpu_view(program, node->inputs[picture_slot(node)]);
