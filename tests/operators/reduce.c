@@ -121,5 +121,6 @@ const operator_case reduce_cases[] = {
     CASE(top_k, {3, 33}, {1, 33, .smallest = true}),
     CASE(top_k, {40, 3}, {0, 7, .last_wins = true}, KILN_INT64),
     CASE(top_k, {2, 65}, {1, 9}, KILN_INT32),
+    CASE(top_k, {700, 2}, {0, 300, .last_wins = true}, KILN_INT64),
     {0},
 };

@@ -371,7 +371,7 @@ static int64_t merge_image(const kiln_node *node, const kiln_operands *operands,
 }
 
 static kiln_status merge_reference(const kiln_node *node, const kiln_operands *operands) {
-    detection *list = malloc(node->inputs[0]->shape.dims[2] * sizeof *list);
+    detection *list = calloc(node->inputs[0]->shape.dims[2], sizeof *list);
     if (!list)
         return kiln_no_memory();
     write_rows(node, operands, merge_image, list);

@@ -14,7 +14,8 @@ typedef struct {
     int before, all;
 } row_counts;
 
-/* Adds up the rows of the other images. */
+/* Adds up the rows of the other images, by the next barrier. Counts are bounded here because the
+ * tuner's are noise. */
 FUNCTION void count_other_rows(CONTEXT, LOCAL row_counts *others) {
     if (THREAD_ID == 0)
         others->before = others->all = 0;

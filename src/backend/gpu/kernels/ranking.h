@@ -32,7 +32,7 @@ FUNCTION key key_of(number value) {
 #ifdef ON_INTEGERS
     const key ascending = (ulong)value ^ (1UL << 63);
 #else
-    const uint bits = as_uint(value + 0.0f); /* which makes one of the two zeros */
+    const uint bits = as_uint(value + 0.0f); /* -0 becomes 0 */
     const key ascending = value != value ? ~0u : bits ^ (-(bits >> 31) | 1u << 31);
 #endif
     return SMALLEST ? ~ascending : ascending;

@@ -6,6 +6,7 @@
 #define SORTED_RUN LESSER(THREADS, 64)
 #define KEEPS_KEYS (ROUNDS(MEMBER_COUNT) * sizeof(key) <= 256) /* in registers */
 
+/* What a thread knows of the line. */
 typedef struct {
     int start; /* in X */
     key own[KEEPS_KEYS ? ROUNDS(MEMBER_COUNT) : 1];
@@ -13,6 +14,7 @@ typedef struct {
     rank last_taken;
 } stock;
 
+/* In local memory, aligned for wide accesses. */
 typedef struct __attribute__((aligned(16))) {
     rank best[THREADS], runs[THREADS];
     int bins[THREADS], sums[2 * THREADS];
@@ -158,8 +160,8 @@ FUNCTION int take_best(CONTEXT, stock *from, int wanted, LOCAL selection_board *
     if (THREAD_ID == 0)
         board->listed = 0;
     const int least = from->taken + wanted;
-    list_members(IN_CONTEXT, from,
-                 find_cut(IN_CONTEXT, from, least, least + THREADS - BATCH, board), board);
+    const rank cut = find_cut(IN_CONTEXT, from, least, least + THREADS - BATCH, board);
+    list_members(IN_CONTEXT, from, cut, board);
     const int listed = board->listed, count = LESSER(listed, wanted);
     sort_list(listed, board);
     from->taken += count;

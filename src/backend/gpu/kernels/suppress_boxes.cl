@@ -151,6 +151,7 @@ FUNCTION void suppress(CONTEXT, LOCAL batch_board *batch, int count, float score
         const uint survivors = batch->survivors;
         at->kept = LESSER(at->kept + (int)popcount(survivors), SLOTS);
         at->threshold *= is_falling && survivors ? ETA : 1.0f;
+        /* Past the one survivor, or past the tile if there was none. */
         next = first + (is_falling ? (int)popcount(2 * survivors - 1) : TILE);
     }
 }
