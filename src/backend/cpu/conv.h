@@ -38,8 +38,7 @@ struct kiln_cpu_conv {
 };
 
 /* Cuts each group's output channels into panels of at most `most_vectors`, and sizes the weights.
- * The stage's units must be set.
- */
+ * The stage's units must be set. */
 void kiln_cpu_cut_panels(const kiln_cpu_program *program, kiln_cpu_conv *conv, int most_vectors,
                          int64_t column_floats);
 /* The same for one product over all the taps, with its cycles. */

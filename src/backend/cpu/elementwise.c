@@ -38,26 +38,73 @@ kiln_status kiln_cpu_lower_copy(kiln_cpu_program *program, const kiln_node *node
     return kiln_cpu_add_map(program, &map);
 }
 
-/* The part of `whole` that has the shape of `part`, from `start` on along each axis. */
-static kiln_view window_of(const kiln_view *whole, const kiln_view *part, const int64_t *start) {
-    kiln_view view = *whole;
-    view.shape = part->shape;
-    for (int axis = 0; axis < view.shape.rank; axis++)
-        view.offset += start[axis] * view.strides[axis];
+/* A TILE that repeats only axes of one element is a copy that broadcasts. */
+bool kiln_cpu_accepts_tile(const kiln_node *node) {
+    const kiln_shape *in = &node->inputs[0]->shape, *out = &node->outputs[0]->shape;
+    for (int axis = 0; axis < in->rank; axis++) {
+        if (in->dims[axis] != 1 && in->dims[axis] != out->dims[axis])
+            return false;
+    }
+    return true;
+}
+
+/* A border that is read from the input must be one pass over it. */
+bool kiln_cpu_accepts_pad(const kiln_node *node) {
+    const kiln_pad_attrs *pad = &node->attrs.pad;
+    const kiln_shape *in = &node->inputs[0]->shape;
+    bool fits = true;
+    for (int axis = 0; axis < in->rank; axis++)
+        fits &= kiln_max(pad->before[axis], pad->after[axis]) < in->dims[axis];
+    return fits || pad->kind == KILN_PAD_CONSTANT || pad->kind == KILN_PAD_EDGE;
+}
+
+/* `count` cells along an axis, from `first` on, which may lie outside the view. */
+static kiln_view slice_of(kiln_view view, int axis, int64_t first, int64_t count, int step) {
+    view.offset += first * view.strides[axis];
+    view.shape.dims[axis] = count;
+    view.strides[axis] *= step;
     return view;
 }
 
+/* Fills the cells just before or after `filled`, the part of the output that is done. */
+static kiln_status add_border(kiln_cpu_program *program, const kiln_pad_attrs *pad,
+                              const float *value, const kiln_view *filled, int axis,
+                              bool is_after) {
+    int64_t size = filled->shape.dims[axis],
+            count = is_after ? pad->after[axis] : pad->before[axis];
+    kiln_view to = slice_of(*filled, axis, is_after ? size : -count, count, 1), from;
+    if (pad->kind == KILN_PAD_REFLECT)
+        from = slice_of(*filled, axis, is_after ? size - 2 : count, count, -1);
+    else if (pad->kind == KILN_PAD_WRAP)
+        from = slice_of(*filled, axis, is_after ? 0 : size - count, count, 1);
+    else
+        from = slice_of(*filled, axis, is_after ? size - 1 : 0, 1, 1);
+    kiln_cpu_map map = start_map(&to, &from, (kiln_activation){KILN_ACT_NONE});
+    if (pad->kind == KILN_PAD_CONSTANT)
+        map.operands[1] = along_axis(&map, -1, value);
+    return kiln_cpu_add_map(program, &map);
+}
+
+/* Copies the input into the middle, and then widens that along one axis after another. */
 kiln_status kiln_cpu_lower_pad(kiln_cpu_program *program, const kiln_node *node) {
+    const kiln_pad_attrs *pad = &node->attrs.pad;
     float *value = KILN_NEW(kiln_cpu_arena(program), float, 1);
     if (!value)
         return kiln_no_memory();
-    *value = (float)node->attrs.pad.value;
-    kiln_cpu_map fill = start_node(program, node), copy = fill;
-    fill.operands[1] = along_axis(&fill, -1, value);
-    copy.operands[0].view =
-        window_of(&copy.operands[0].view, &copy.operands[1].view, node->attrs.pad.before);
-    KILN_TRY(kiln_cpu_add_map(program, &fill));
-    return kiln_cpu_add_map(program, &copy);
+    *value = (float)pad->value;
+    kiln_cpu_map middle = start_node(program, node);
+    kiln_view filled = middle.operands[0].view;
+    const kiln_shape *in = &node->inputs[0]->shape, *out = &node->outputs[0]->shape;
+    for (int axis = 0; axis < in->rank; axis++)
+        filled = slice_of(filled, axis, pad->before[axis], in->dims[axis], 1);
+    middle.operands[0].view = filled;
+    KILN_TRY(kiln_cpu_add_map(program, &middle));
+    for (int axis = 0; axis < in->rank; axis++) {
+        KILN_TRY(add_border(program, pad, value, &filled, axis, false));
+        KILN_TRY(add_border(program, pad, value, &filled, axis, true));
+        filled = slice_of(filled, axis, -pad->before[axis], out->dims[axis], 1);
+    }
+    return NULL;
 }
 
 kiln_status kiln_cpu_lower_affine(kiln_cpu_program *program, const kiln_node *node) {

@@ -20,10 +20,6 @@ typedef struct lowering {
     kiln_layout (*layout)(const kiln_node *node, int slot);
 } lowering;
 
-static bool is_constant_pad(const kiln_node *node) {
-    return node->attrs.pad.kind == KILN_PAD_CONSTANT;
-}
-
 static const lowering lowerings[KILN_OP_COUNT] = {
     [KILN_OP_CONV] = {kiln_cpu_make_conv, NULL, NULL, kiln_cpu_conv_layout},
     [KILN_OP_DECONV] = {kiln_cpu_make_conv},
@@ -37,7 +33,8 @@ static const lowering lowerings[KILN_OP_COUNT] = {
     [KILN_OP_AFFINE] = {NULL, kiln_cpu_lower_affine},
     [KILN_OP_BINARY] = {NULL, kiln_cpu_lower_binary, kiln_cpu_accepts_binary},
     [KILN_OP_YOLO] = {NULL, kiln_cpu_lower_yolo},
-    [KILN_OP_PAD] = {NULL, kiln_cpu_lower_pad, is_constant_pad},
+    [KILN_OP_PAD] = {NULL, kiln_cpu_lower_pad, kiln_cpu_accepts_pad},
+    [KILN_OP_TILE] = {NULL, kiln_cpu_lower_copy, kiln_cpu_accepts_tile},
     [KILN_OP_REDUCE] = {NULL, kiln_cpu_lower_lines, kiln_cpu_accepts_lines, kiln_cpu_lines_layout},
     [KILN_OP_SOFTMAX] = {NULL, kiln_cpu_lower_lines, NULL, kiln_cpu_lines_layout},
     [KILN_OP_NORMALIZE] = {NULL, kiln_cpu_lower_lines, kiln_cpu_accepts_lines,

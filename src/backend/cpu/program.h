@@ -103,6 +103,8 @@ kiln_status kiln_cpu_pack(kiln_cpu_program *program, const kiln_observer *observ
 /* elementwise.c, lines.c and matmul.c. Each `lower` adds the phases of one node. */
 
 kiln_status kiln_cpu_lower_copy(kiln_cpu_program *program, const kiln_node *node);
+bool kiln_cpu_accepts_tile(const kiln_node *node);
+bool kiln_cpu_accepts_pad(const kiln_node *node);
 kiln_status kiln_cpu_lower_pad(kiln_cpu_program *program, const kiln_node *node);
 kiln_status kiln_cpu_lower_affine(kiln_cpu_program *program, const kiln_node *node);
 kiln_status kiln_cpu_lower_yolo(kiln_cpu_program *program, const kiln_node *node);
