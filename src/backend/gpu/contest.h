@@ -17,12 +17,17 @@ typedef struct kiln_gpu_trial {
 
 /* All the tasks that have one list of candidates. */
 typedef struct kiln_gpu_contest {
-    int step; /* the first of them */
+    int step;  /* the first of them */
+    int uses;  /* how many there are */
+    int quota; /* how many of the candidates to try */
     const kiln_gpu_task *task;
     kiln_gpu_trial *trials; /* by candidate */
     kiln_gpu_entry entry;   /* has a binary once there is a winner */
     bool was_cached;
 } kiln_gpu_contest;
+
+/* Sets the quotas. */
+void kiln_gpu_share_budget(kiln_gpu_contest *const *contests, int count);
 
 /* Runs the whole network on stand-in data, and changes a contest's choice wherever another timed
  * candidate makes the network faster. Does nothing for a network slow enough that its steps hardly

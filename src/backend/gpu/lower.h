@@ -5,11 +5,11 @@
 
 #include "backend/gpu/driver.h"
 
-#define KILN_GPU_DEFAULT_CANDIDATES 12
+#define KILN_GPU_DEFAULT_CANDIDATES 24
 
 typedef struct kiln_gpu_lowered {
     kiln_plan *plan;                /* with its memory assigned; its arena holds the rest */
-    KILN_LIST(kiln_gpu_task) tasks; /* by step; candidates in order of their estimates */
+    KILN_LIST(kiln_gpu_task) tasks; /* by step; the most promising candidates come first */
 } kiln_gpu_lowered;
 
 typedef struct kiln_gpu_wishes {

@@ -25,6 +25,7 @@ static kiln_gpu_tuning decide_tuning(const kiln_gpu_device *device,
         .max_candidates = count > 0 ? count : usual,
         .min_tuned_us = is_by_hand ? 0 : device->launch_us,
         .measures = !options->skip_tuning && forced < 0 && (device->base.is_gpu || count > 0),
+        .has_budget = !is_by_hand,
         .first = kiln_max(forced, 0),
         .log_path = getenv("KILN_GPU_TUNE_LOG"),
     };

@@ -28,7 +28,8 @@ typedef struct kiln_gpu_program {
 typedef struct kiln_gpu_tuning {
     int max_candidates;
     double min_tuned_us;
-    bool measures; /* else the first that the device can run wins, starting at `first` */
+    bool measures;   /* else the first that the device can run wins, starting at `first` */
+    bool has_budget; /* else every candidate is measured */
     int first;
     const char *log_path; /* or NULL */
 } kiln_gpu_tuning;

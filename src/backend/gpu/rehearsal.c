@@ -5,15 +5,17 @@
 #include "backend/gpu/contest.h"
 #include "backend/gpu/program.h"
 #include "backend/gpu/stopwatch.h"
+#include "base/sort.h"
 
 #include <math.h>
+
 #include <string.h>
 
 #define MAX_NETWORK_US 1500.0
-#define FIRST_PASS_MARGIN_US 1.6 /* how much slower by itself a candidate may be */
-#define SECOND_PASS_MARGIN_US                                           \
-    0.3 /* and in the first pass, to be tried beside the new neighbours \
-         */
+/* How much slower than the best a candidate may be: by itself, to be tried at all, and in the first
+ * pass, to be tried again beside the new neighbours. */
+#define FIRST_PASS_MARGIN_US 1.6
+#define SECOND_PASS_MARGIN_US 0.3
 #define LEAST_GAIN 0.005
 enum {
     SAMPLES = 5
@@ -22,10 +24,9 @@ enum {
 /* A contest's progress, kept at its first step. */
 typedef struct progress {
     KILN_LIST(int) affected; /* the steps of its own waves and of those on either side, ascending */
-    int uses;
+
     int next;   /* the first candidate not yet considered in this pass */
     int trying; /* the candidate in this round */
-
 } progress;
 
 typedef struct rehearsal {
@@ -141,7 +142,7 @@ static kiln_status set_up(rehearsal *r) {
     for (int step = 0; step < r->count; step++) {
         progress *p = &r->progress[r->contests[step]->step];
         p->trying = r->contests[step]->entry.choice;
-        p->uses++;
+
         KILN_TRY(note_affected(r, step, p));
     }
     cursor ends;
@@ -175,13 +176,12 @@ static kiln_status measure(rehearsal *r, double *out_ms) {
         double times[SAMPLES];
         for (int i = 0; i < SAMPLES; i++)
             times[i] = r->samples[i * r->count + step];
-        out_ms[step] = kiln_gpu_median(times, SAMPLES);
+        out_ms[step] = kiln_median(times, SAMPLES);
     }
     return status;
 }
 
-/* Moves a contest on to its next candidate, unless another one affects the same steps this round.
- */
+/* Moves a contest on to its next candidate, unless another already affects its steps. */
 static bool enter(rehearsal *r, const kiln_gpu_contest *c) {
     progress *p = &r->progress[c->step];
     for (int i = 0; i < p->affected.count; i++)
@@ -212,7 +212,7 @@ static void judge(rehearsal *r, kiln_gpu_contest *c) {
     kiln_gpu_trial *holder = &c->trials[c->entry.choice];
     if (isinf(holder->in_network_us))
         holder->in_network_us = 1e3 * r->best_ms[c->step];
-    c->trials[p->trying].in_network_us = holder->in_network_us + 1e3 * (tried - best) / p->uses;
+    c->trials[p->trying].in_network_us = holder->in_network_us + 1e3 * (tried - best) / c->uses;
     if (tried < best * (1 - LEAST_GAIN)) {
         c->entry.choice = p->trying;
         for (int i = 0; i < p->affected.count; i++)

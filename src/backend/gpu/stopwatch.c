@@ -2,6 +2,7 @@
 
 #include "backend/gpu/program.h"
 #include "base/random.h"
+#include "base/sort.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -93,16 +94,6 @@ void kiln_gpu_stopwatch_stop(kiln_gpu_stopwatch *watch) {
         driver->release(watch->device, watch->stand_ins[kind]);
 }
 
-static int compare_times(const void *a, const void *b) {
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
-double kiln_gpu_median(double *times, int count) {
-    qsort(times, count, sizeof *times, compare_times);
-    return times[(count - 1) / 2];
-}
-
 static kiln_status time_sequence(const kiln_gpu_driver *driver, kiln_gpu_sequence *sequence,
                                  double budget_ms, double *out_ms) {
     double times[MAX_RUNS];
@@ -112,7 +103,7 @@ static kiln_status time_sequence(const kiln_gpu_driver *driver, kiln_gpu_sequenc
     if (runs < 3)
         return NULL;
     KILN_TRY(driver->time_runs(sequence, runs, times));
-    *out_ms = kiln_gpu_median(times, runs);
+    *out_ms = kiln_median(times, runs);
     return NULL;
 }
 

@@ -38,7 +38,4 @@ kiln_status kiln_gpu_stopwatch_time(kiln_gpu_stopwatch *watch, int step,
 kiln_status kiln_gpu_allocate_noise(kiln_gpu_device *device, kiln_gpu_queue *queue, size_t bytes,
                                     kiln_gpu_memory **out_memory);
 
-/* Sorts the times. */
-double kiln_gpu_median(double *times, int count);
-
 #endif

@@ -38,8 +38,10 @@ static kiln_status find_contest(tuner *t, kiln_map *by_key, int step, contest **
     const kiln_gpu_task *task = &t->program->lowered.tasks.items[step];
     kiln_gpu_key key = kiln_gpu_task_key(&t->cache, task);
     *out_contest = kiln_map_get(by_key, key.text);
-    if (*out_contest)
+    if (*out_contest) {
+        (*out_contest)->uses++;
         return NULL;
+    }
     contest *c = *out_contest = KILN_NEW(&t->arena, contest, 1);
     trial *trials = KILN_NEW(&t->arena, trial, task->candidates.count);
     if (!c || !trials)
@@ -47,7 +49,12 @@ static kiln_status find_contest(tuner *t, kiln_map *by_key, int step, contest **
     for (int i = 0; i < task->candidates.count; i++)
         trials[i] = (trial){
             .kernel = &task->candidates.items[i], .time_us = INFINITY, .in_network_us = INFINITY};
-    *c = (contest){.step = step, .task = task, .trials = trials, .entry.key = key};
+    *c = (contest){.step = step,
+                   .uses = 1,
+                   .quota = t->tuning->measures ? task->candidates.count : 1,
+                   .task = task,
+                   .trials = trials,
+                   .entry.key = key};
     KILN_TRY(KILN_APPEND(&t->arena, t->contests, c));
     return kiln_map_put(&t->arena, by_key, c->entry.key.text, c);
 }
@@ -80,9 +87,13 @@ static kiln_status build_trial(kiln_gpu_device *device, trial *candidate) {
         status = driver->compile(device, source.data, &candidate->binary);
     kiln_text_free(&source);
     candidate->compile_ms = kiln_now_ms() - start;
-    KILN_TRY(status);
-    status = driver->load(device, candidate->binary, candidate->kernel, &candidate->function);
-    if (kiln_status_code(status) != KILN_UNSUPPORTED)
+    if (!status)
+        status = driver->load(device, candidate->binary, candidate->kernel, &candidate->function);
+    /* Some OpenCL compilers fail on a kernel that needs too many registers. */
+    bool is_refused = kiln_status_code(status) == KILN_UNSUPPORTED ||
+                      (kiln_status_code(status) == KILN_DEVICE_ERROR && device->sure_threads &&
+                       !candidate->binary);
+    if (!is_refused)
         return status;
     candidate->refusal = status;
     return NULL;
@@ -113,18 +124,19 @@ static int runnable_count(const contest *c) {
     return count;
 }
 
-/* Queues every candidate, or without measuring the next one that has not been refused. */
+/* Queues its quota of the candidates that have not been refused. */
 static kiln_status queue_trials(tuner *t, contest *c) {
     int count = c->task->candidates.count, before = t->queue.count;
-    for (int i = 0; i < count && (t->tuning->measures || t->queue.count == before); i++) {
+    for (int i = 0; i < count && t->queue.count - before < c->quota; i++) {
         trial *candidate = &c->trials[(t->tuning->first + i) % count];
         if (!candidate->refusal && !(candidate->kernel->is_reserve && t->queue.count > before))
             KILN_TRY(KILN_APPEND(&t->arena, t->queue, candidate));
     }
     if (t->queue.count > before)
         return NULL;
-    return kiln_fail(KILN_UNSUPPORTED, "%s cannot run kernel '%s': %s", t->program->device->base.id,
-                     c->trials[0].kernel->name, kiln_status_message(c->trials[0].refusal));
+    return kiln_fail(kiln_status_code(c->trials[0].refusal), "%s cannot run kernel '%s': %s",
+                     t->program->device->base.id, c->trials[0].kernel->name,
+                     kiln_status_message(c->trials[0].refusal));
 }
 
 /* Ends with a runnable trial in every contest. */
@@ -185,6 +197,8 @@ static void log_contest(const char *path, const contest *c) {
     kiln_text lines = {0};
     for (int i = 0; i < c->task->candidates.count; i++) {
         const trial *candidate = &c->trials[i];
+        if (!candidate->function)
+            continue;
         kiln_gpu_describe_task(c->task, &lines);
         kiln_text_printf(&lines,
                          "\t%s\testimate %.2f us\tmeasured %.2f us\tin the network %.2f "
@@ -270,6 +284,8 @@ static kiln_status choose(tuner *t) {
     for (int i = 0; i < lowered->tasks.count; i++)
         KILN_TRY(find_contest(t, &by_key, i, &t->contest_of_step[i]));
     pthreadpool_parallelize_1d(t->threads, load_from_cache, t, t->contests.count, 0);
+    if (t->tuning->measures && t->tuning->has_budget)
+        kiln_gpu_share_budget(t->contests.items, t->contests.count);
     KILN_TRY(build_trials(t));
 
     kiln_gpu_stopwatch watch = {t->program->device, lowered};
