@@ -1,6 +1,6 @@
 /* Which weights each launch pulls into L2 for a later one. A large fully connected layer is bound
- * by the memory bus, which the short layers before it leave idle. Prefetching for other layers
- * gains nothing, since they fetch their own weights while the layer before them runs. */
+ * by the memory bus, which the short layers before it leave idle. And a short layer in a network
+ * too large for L2 has less time before its start than its weights take to arrive. */
 #ifndef KILN_BACKEND_CUDA_PREFETCH_H
 #define KILN_BACKEND_CUDA_PREFETCH_H
 
