@@ -43,9 +43,9 @@ static void open_target(target *t, int architecture, int units, int shared_kilob
 /* A kind is a file, and for wgmma also how it is fed and whether it is split. */
 static void compile_if_new(target *t, const kiln_gpu_kernel *kernel) {
     bool is_wgmma = strcmp(kernel->file, "conv_wgmma.cu") == 0;
-    char *kind = is_wgmma
-                     ? kiln_arena_printf(&t->arena, "%.10s %d", kernel->name, kernel->cluster > 1)
-                     : kiln_arena_printf(&t->arena, "%s", kernel->file);
+    char *kind = is_wgmma ? kiln_arena_printf(&t->arena, "%.10s %d", kernel->name,
+                                              !strstr(kernel->name, "split 1,"))
+                          : kiln_arena_printf(&t->arena, "%s", kernel->file);
     assert_in_range(kernel->shared_bytes, 0, t->device.dynamic_shared_bytes);
     if (kiln_map_get(&t->compiled, kind))
         return;
@@ -81,9 +81,10 @@ static void compile_table(int architecture, int units, int shared_kilobytes) {
             compile_case(&t, test, KILN_FLOAT32);
         }
     }
-    const char *const kinds[] = {"conv_direct.cu", "conv_patch.cu", "conv_tiled.cl", "pool.cl"};
+    const char *const kinds[] = {"conv_direct.cu", "conv_patch.cu", "attention.cu", "matmul.cu",
+                                 "pool.cl"};
     const char *const hopper_kinds[] = {"wgmma rows 0", "wgmma taps 0", "wgmma stri 1",
-                                        "wgmma patc 0"};
+                                        "wgmma patc 0", "conv_single.cu"};
     for (size_t i = 0; i < KILN_COUNT_OF(kinds); i++) {
         assert_non_null(kiln_map_get(&t.compiled, kinds[i]));
         assert_int_equal(kiln_map_get(&t.compiled, hopper_kinds[i]) != NULL, t.device.has_wgmma);

@@ -256,6 +256,7 @@ const operator_case chain_cases[] = {
     CASE(chain, dense_block, {1, 32, 7, 7}, 16),
     CASE(chain, dense_block, {2, 9, 5, 5}, 3),
     CASE(chain, dense_block, {2, 200, 9, 9}, 40),
+    CASE(chain, dense_block, {1, 512, 9, 9}, 64),
     CASE(chain, squeeze_excite, {2, 72, 7, 7}, 18),
     CASE(chain, classifier, {1, 64, 7, 7}, 130),
     CASE(chain, classifier, {3, 9, 3, 3}, 16),

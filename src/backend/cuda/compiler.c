@@ -81,9 +81,12 @@ static kiln_status compile_program(const kiln_cuda_compiler *compiler, nvrtcProg
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d%s",
              compiler->emits_ptx ? "compute" : "sm", compiler->target,
              compiler->target == 90 && !compiler->emits_ptx && compiler->major >= 12 ? "a" : "");
-    const char *const options[] = {architecture, "--std=c++17", "--disable-warnings", "--no-cache"};
-    /* From 12.9 on NVRTC would also store every losing candidate, in the driver's cache. */
-    int count = KILN_COUNT_OF(options) - (100 * compiler->major + compiler->minor < 1209);
+    const char *options[5] = {architecture, "--std=c++17", "--disable-warnings"};
+    int count = 3, version = 100 * compiler->major + compiler->minor;
+    if (version >= 1204) /* threads take turns at parsing, so a shorter built-in header pays well */
+        options[count++] = "--minimal";
+    if (version >= 1209) /* or every losing candidate would be stored in the driver's cache */
+        options[count++] = "--no-cache";
     if (compiler->nvrtcCompileProgram(program, count, options) == 0)
         return compiler->emits_ptx
                    ? fetch(program, compiler->nvrtcGetPTXSize, compiler->nvrtcGetPTX, out_binary)

@@ -2,15 +2,8 @@
 #ifndef KILN_BACKEND_CUDA_CONV_H
 #define KILN_BACKEND_CUDA_CONV_H
 
-#include "backend/cuda/device.h"
+#include "backend/cuda/lower.h"
 #include "backend/cuda/tensor_map.h"
-
-/* The lowering hooks of kiln_gpu_driver. */
-bool kiln_cuda_conv_is_supported(const kiln_gpu_device *device, kiln_dtype float_type,
-                                 const kiln_node *node);
-kiln_layout kiln_cuda_conv_demand(const kiln_node *node, int slot);
-kiln_status kiln_cuda_conv_lower(const kiln_gpu_lowering *lowering, const kiln_node *node,
-                                 kiln_gpu_task *task);
 
 enum {
     KILN_CUDA_MAX_SIBLINGS = 4,
@@ -19,19 +12,19 @@ enum {
 
 /* A convolution with what is fused around it, in the terms of kernels/epilogue.cuh. */
 typedef struct kiln_cuda_conv {
+    const kiln_node *prologue; /* an affine map or a gate, applied to the input: see prologue.cuh */
     /* Convolutions of one input with one window, computed as a single wider one. */
     const kiln_node *siblings[KILN_CUDA_MAX_SIBLINGS];
     int sibling_count;
     const kiln_node *tail;   /* a 2x2 max pool, an upsample or a YOLO head, done in the epilogue */
     const kiln_node *window; /* a max pool or a depthwise convolution, done in shared memory */
-    const kiln_view *in, *residual, *out[KILN_CUDA_MAX_SIBLINGS];
+    const kiln_view *in, *gate, *residual, *out[KILN_CUDA_MAX_SIBLINGS];
 
     /* A fully connected layer appears as a 1x1 convolution over all its input at once. */
     kiln_window taps;
     int batch, in_h, in_w, in_pitch;
     int out_h, out_w; /* before a tail; after a window */
-    /* Narrow groups are merged into wider ones with block-diagonal weights. Channels are per group.
-     */
+    /* Narrow groups are merged, with block-diagonal weights. Channels are per group. */
     int groups, merged_groups, in_c, out_c;
     int pool;       /* 2 if the tail is a pool, else 1 */
     bool is_narrow; /* the input is read through any strides, by the patch kernel */
@@ -56,13 +49,42 @@ typedef struct kiln_cuda_weight_layout {
 typedef struct kiln_cuda_conv_launch {
     const char *file;
     kiln_text name, definitions;
-    int groups, threads, cluster;
+    int groups, threads;
     kiln_cuda_weight_layout layout;
     kiln_cuda_tensor_map map; /* how the input is passed, if it has a chunk */
-    bool takes_window;        /* it has a last argument for a depthwise window's weights */
 } kiln_cuda_conv_launch;
 
-/* One way to cut a convolution up. Each kernel uses the fields that its source file names. */
+/* As in kernels/feed.cuh. */
+typedef enum kiln_cuda_feed_kind {
+    KILN_CUDA_FEED_ROWS,
+    KILN_CUDA_FEED_TAPS,
+    KILN_CUDA_FEED_STRIP,
+    KILN_CUDA_FEED_PATCH,
+    KILN_CUDA_FEED_KINDS
+} kiln_cuda_feed_kind;
+
+/* Each kernel's own choices, which its source file explains. */
+typedef struct kiln_cuda_direct_tiling {
+    int row_blocks, warp_columns, warps_m, warps_n, warps_k, weight_depth, input_depth;
+} kiln_cuda_direct_tiling;
+
+typedef struct kiln_cuda_patch_tiling {
+    int tile_h, tile_w, warp_columns, warps_m, warps_n, window_lanes, run;
+} kiln_cuda_patch_tiling;
+
+typedef struct kiln_cuda_wgmma_tiling {
+    kiln_cuda_feed_kind feed;
+    int teams, team_warpgroups, row_blocks, blocks_across, tile_columns, split;
+    int input_stages, weight_stages, stage_taps;
+    bool resident, rebalances;
+} kiln_cuda_wgmma_tiling;
+
+typedef struct kiln_cuda_single_tiling {
+    kiln_cuda_feed_kind feed;
+    int pixels, warpgroups, depth;
+} kiln_cuda_single_tiling;
+
+/* One way to cut a convolution up. */
 typedef struct kiln_cuda_tiling {
     void (*describe)(const kiln_cuda_conv *conv, const struct kiln_cuda_tiling *tiling,
                      kiln_cuda_conv_launch *launch);
@@ -71,17 +93,10 @@ typedef struct kiln_cuda_tiling {
     double handicap; /* grows as its kin are chosen */
     int groups_per_unit, row_groups, shared_bytes;
     union {
-        struct {
-            int row_blocks, warp_columns, warps_m, warps_n, warps_k, weight_depth, input_depth;
-        } direct;
-        struct {
-            int tile_h, tile_w, warp_columns, warps_m, warps_n, run;
-        } patch;
-        struct {
-            int feed, teams, team_warpgroups, row_blocks, blocks_across, tile_columns, split;
-            int input_stages, weight_stages, stage_taps;
-            bool resident, rebalances;
-        } wgmma;
+        kiln_cuda_direct_tiling direct;
+        kiln_cuda_patch_tiling patch;
+        kiln_cuda_wgmma_tiling wgmma;
+        kiln_cuda_single_tiling single;
     };
 } kiln_cuda_tiling;
 
@@ -100,25 +115,35 @@ void kiln_cuda_propose_patch(const kiln_cuda_device *device, const kiln_cuda_con
                              kiln_cuda_shortlist *shortlist);
 void kiln_cuda_propose_wgmma(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                              kiln_cuda_shortlist *shortlist);
+void kiln_cuda_propose_single(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
+                              kiln_cuda_shortlist *shortlist);
 
 /* Steps of K in the patch kernel, whose weights must all fit in registers. */
 int kiln_cuda_patch_steps(const kiln_window *taps, int in_c);
 
-/* Describes `node`, and whatever can be fused with it. */
-void kiln_cuda_conv_fuse(const kiln_gpu_lowering *lowering, const kiln_node *node,
+/* Describes the convolution that `node` is or is the prologue of, with whatever else can be fused.
+ * False if it is neither. */
+bool kiln_cuda_conv_fuse(const kiln_gpu_lowering *lowering, const kiln_node *node,
                          kiln_cuda_conv *out_conv);
 
-/* The column table and weights of the convolution, and those of its depthwise window. `conv` and
- * `layout` are copied into the arena. */
+/* The column table and weights of the convolution, and the constants of its prologue or its window,
+ * which may be none. `conv` and `layout` are copied into the arena. */
 kiln_status kiln_cuda_conv_packings(kiln_arena *arena, const kiln_cuda_conv *conv,
                                     const kiln_cuda_weight_layout *layout,
-                                    kiln_gpu_packing *out_conv, kiln_gpu_packing *out_window);
+                                    kiln_gpu_packing *out_conv, kiln_gpu_packing *out_extra);
 
 /* For the cost models, in clocks of one multiprocessor. */
 double kiln_cuda_epilogue_instructions(const kiln_cuda_conv *conv); /* per sum */
 double kiln_cuda_memory_clocks(const kiln_cuda_conv *conv);         /* to move each operand once */
 
-void kiln_cuda_define(kiln_text *text, const char *name, int64_t value);
+/* Whether eight channels from any multiple of eight are one aligned vector. */
+bool kiln_cuda_has_aligned_channels(const kiln_view *view);
+
+/* Whether each output pixel reads just the input pixel in its place. */
+static inline bool kiln_cuda_is_pointwise(const kiln_window *taps) {
+    return taps->size[0] * taps->size[1] == 1 && taps->stride[0] * taps->stride[1] == 1 &&
+           !(taps->pad_before[0] | taps->pad_before[1] | taps->pad_after[0] | taps->pad_after[1]);
+}
 
 static inline bool kiln_cuda_same_activation(kiln_activation a, kiln_activation b) {
     return a.kind == b.kind && a.alpha == b.alpha && a.beta == b.beta;

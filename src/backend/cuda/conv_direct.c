@@ -24,7 +24,7 @@ static int64_t group_count(const kiln_cuda_conv *conv, const kiln_cuda_tiling *t
 
 static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
                      kiln_cuda_conv_launch *launch) {
-    const __typeof__(tiling->direct) *t = &tiling->direct;
+    const kiln_cuda_direct_tiling *t = &tiling->direct;
     launch->file = "conv_direct.cu";
     launch->groups = (int)group_count(conv, tiling);
     launch->threads = 32 * t->warps_m * t->warps_n * t->warps_k;
@@ -50,11 +50,13 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
 }
 
 /* Puts as many steps in flight as fit. Returns the registers that a thread then needs, or 0. */
-static int choose_depths(kiln_cuda_tiling *tiling, int steps, int warps) {
-    __typeof__(tiling->direct) *t = &tiling->direct;
+static int choose_depths(const kiln_cuda_conv *conv, kiln_cuda_tiling *tiling, int steps,
+                         int warps) {
+    kiln_cuda_direct_tiling *t = &tiling->direct;
     int limit = (int)kiln_min(512 / kiln_ceil_div(warps, 4), 248);
     int per_weights = t->warp_columns / 2, per_input = 4 * t->row_blocks + 1;
-    int fixed = 32 + t->row_blocks * t->warp_columns / 4 + 3 * t->row_blocks;
+    int fixed =
+        (conv->prologue ? 56 : 32) + t->row_blocks * t->warp_columns / 4 + 3 * t->row_blocks;
     int room = limit - fixed;
     if (steps <= 12 && steps * per_weights + kiln_min(steps, 2) * per_input <= room) {
         t->weight_depth = steps;
@@ -69,7 +71,7 @@ static int choose_depths(kiln_cuda_tiling *tiling, int steps, int warps) {
 
 static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                        const kiln_cuda_tiling *tiling, int steps, int registers) {
-    const __typeof__(tiling->direct) *t = &tiling->direct;
+    const kiln_cuda_direct_tiling *t = &tiling->direct;
     int warps = t->warps_m * t->warps_n * t->warps_k, products = t->warp_columns / 16;
     double groups = (double)kiln_ceil_div(group_count(conv, tiling), device->gpu.compute_units);
     double resident = fmax(1, floor(2048.0 / (warps * registers))), waves = ceil(groups / resident);
@@ -87,6 +89,8 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
                 40;
     double trips = ceil((double)steps / t->input_depth);
     double chain = 350 * trips + 2 * steps * fmax(18, 7.0 * t->row_blocks * products);
+    if (conv->prologue) /* a loop that is not unrolled cannot fetch its terms ahead */
+        chain += steps * (25.0 * t->row_blocks + (t->weight_depth < steps ? 250 : 10));
     double gather = t->warps_k > 1 ? 120 + groups * warps * sums * 2 : 0;
     double finish = fmax(8, sums / t->warps_k) * kiln_cuda_epilogue_instructions(conv) *
                     fmax(2, groups * warps / 4);
@@ -100,7 +104,7 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
 static void propose_warps(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                           kiln_cuda_tiling tiling, kiln_cuda_shortlist *shortlist) {
     static const int splits[] = {1, 2, 3, 4, 5, 6, 8, 9, 12, 16};
-    __typeof__(tiling.direct) *t = &tiling.direct;
+    kiln_cuda_direct_tiling *t = &tiling.direct;
     int rows = 8 * t->row_blocks * t->warps_m, columns = t->warp_columns * t->warps_n;
     if (rows >= 2 * kiln_round_up(kiln_cuda_pixel_count(conv), 8) ||
         columns >= 2 * kiln_round_up(conv->out_c, 16))
@@ -113,7 +117,7 @@ static void propose_warps(const kiln_cuda_device *device, const kiln_cuda_conv *
         if (warps > 16 || (size_t)steps == previous_steps)
             continue;
         previous_steps = steps;
-        int registers = choose_depths(&tiling, steps, warps);
+        int registers = choose_depths(conv, &tiling, steps, warps);
         tiling.shared_bytes = t->warps_k > 1 ? warps * 8 * t->row_blocks * t->warp_columns * 4 : 0;
         if (!registers || tiling.shared_bytes > device->dynamic_shared_bytes)
             continue;
@@ -125,7 +129,7 @@ static void propose_warps(const kiln_cuda_device *device, const kiln_cuda_conv *
 void kiln_cuda_propose_direct(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                               kiln_cuda_shortlist *shortlist) {
     kiln_cuda_tiling tiling = {.describe = describe, .groups_per_unit = 1};
-    __typeof__(tiling.direct) *t = &tiling.direct;
+    kiln_cuda_direct_tiling *t = &tiling.direct;
     for (t->row_blocks = 1; t->row_blocks <= 8; t->row_blocks += t->row_blocks < 4 ? 1 : 4)
         for (t->warp_columns = 16; t->warp_columns <= 64; t->warp_columns *= 2)
             for (t->warps_m = 1; t->warps_m <= 8; t->warps_m *= 2)

@@ -1,6 +1,8 @@
 /* Which convolutions the tensor-core kernels take, and what they fuse around each. */
 #include "backend/cuda/conv.h"
 
+#include <math.h>
+
 #include <string.h>
 
 enum {
@@ -8,6 +10,8 @@ enum {
     MAX_NARROW_STEPS = 33,    /* an 11x11 stem */
     MAX_NARROW_EXTENT = 32,   /* keeps the smallest patch within shared memory */
     MAX_EXPANSION_STEPS = 12, /* more weights would crowd a depthwise window's out of registers */
+    SHORT_EXPANSION_STEPS = 4,
+    SMALL_EXPANSION_WORK = 48000, /* results times steps, for each multiprocessor */
 };
 
 /* How many groups to merge so that each is made of whole vectors and, if it can be, 32 columns
@@ -43,12 +47,11 @@ static bool is_indexable(const kiln_tensor *tensor) {
     return padded > 0 && padded < INT32_MAX;
 }
 
-bool kiln_cuda_conv_is_supported(const kiln_gpu_device *device, kiln_dtype float_type,
-                                 const kiln_node *node) {
-    return node->op == KILN_OP_CONV && float_type == KILN_FLOAT16 &&
-           ((const kiln_cuda_device *)device)->compiler.target >= 75 && groups_to_merge(node) > 0 &&
-           !node->inputs[KILN_CONV_X]->is_constant && is_indexable(node->inputs[KILN_CONV_X]) &&
-           is_indexable(node->outputs[0]) &&
+bool kiln_cuda_takes_conv(const kiln_gpu_device *device, kiln_dtype float_type,
+                          const kiln_node *node) {
+    return node->op == KILN_OP_CONV && kiln_cuda_has_tensor_cores(device, float_type) &&
+           groups_to_merge(node) > 0 && !node->inputs[KILN_CONV_X]->is_constant &&
+           is_indexable(node->inputs[KILN_CONV_X]) && is_indexable(node->outputs[0]) &&
            !(node->inputs[KILN_CONV_RESIDUAL] && node->inputs[KILN_CONV_RESIDUAL]->is_constant);
 }
 
@@ -63,13 +66,10 @@ static const kiln_view *output_view(const kiln_gpu_lowering *lowering, const kil
     return kiln_plan_view(lowering->plan, node->outputs[0]);
 }
 
-/* The node that alone reads this one's result, so that the result need never be stored. */
+/* The node that has this one's result as its first input, and alone reads it. */
 static const kiln_node *only_reader(const kiln_gpu_lowering *lowering, const kiln_node *node) {
-    const kiln_tensor *result = node->outputs[0];
-    if (result->is_output || result->readers.count != 1)
-        return NULL;
-    const kiln_node *reader = result->readers.items[0];
-    return reader->inputs[0] == result && !lowering->claimed[reader->index] ? reader : NULL;
+    const kiln_node *reader = kiln_cuda_only_reader(lowering, node);
+    return reader && reader->inputs[0] == node->outputs[0] ? reader : NULL;
 }
 
 static bool is_square(const kiln_window *window) {
@@ -136,7 +136,16 @@ static bool is_small_depthwise(const kiln_node *node) {
            !node->inputs[KILN_CONV_RESIDUAL];
 }
 
-/* A window recomputes the convolution around each tile, which pays only where that is cheap. */
+/* A window recomputes the convolution around each tile, and more slowly than the other kernels
+ * would. Unless K is short, that pays only in a layer so small that a step's delay counts most. */
+static bool is_cheap_to_repeat(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                               int steps) {
+    int64_t work = steps * kiln_shape_elements(&node->outputs[0]->shape);
+    return steps <= SHORT_EXPANSION_STEPS ||
+           (steps <= MAX_EXPANSION_STEPS &&
+            work <= (int64_t)SMALL_EXPANSION_WORK * lowering->device->compute_units);
+}
+
 static const kiln_node *find_window(const kiln_gpu_lowering *lowering, const kiln_node *node) {
     const kiln_node *reader = only_reader(lowering, node);
     const kiln_window *taps = &node->attrs.conv.window;
@@ -145,10 +154,8 @@ static const kiln_node *find_window(const kiln_gpu_lowering *lowering, const kil
         return NULL;
     int in_c = (int)node->inputs[KILN_CONV_X]->shape.dims[1],
         steps = kiln_cuda_patch_steps(taps, in_c);
-    bool is_pointwise =
-        taps->size[0] * taps->size[1] == 1 && taps->stride[0] * taps->stride[1] == 1;
-    if (is_small_depthwise(reader) && steps <= MAX_EXPANSION_STEPS &&
-        (in_c <= NARROW_CHANNELS ? is_narrow(node) : is_pointwise))
+    if (is_small_depthwise(reader) && is_cheap_to_repeat(lowering, node, steps) &&
+        (in_c <= NARROW_CHANNELS ? is_narrow(node) : kiln_cuda_is_pointwise(taps)))
         return reader;
     const kiln_window *pool = &reader->attrs.pool.window;
     bool pools =
@@ -162,7 +169,7 @@ static bool has_slope_form(kiln_activation activation) {
 }
 
 static bool can_have_siblings(const kiln_gpu_lowering *lowering, const kiln_node *node) {
-    return kiln_cuda_conv_is_supported(lowering->device, KILN_FLOAT16, node) &&
+    return kiln_cuda_takes_conv(lowering->device, KILN_FLOAT16, node) &&
            node->attrs.conv.groups == 1 && !node->inputs[KILN_CONV_RESIDUAL] &&
            node->outputs[0]->shape.dims[1] % 8 == 0 &&
            kiln_view_has_layout(lowering->plan, output_view(lowering, node), KILN_LAYOUT_PIXELS) &&
@@ -199,10 +206,10 @@ static void flatten_dense(kiln_cuda_conv *conv) {
     conv->taps = (kiln_window){.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
 }
 
-void kiln_cuda_conv_fuse(const kiln_gpu_lowering *lowering, const kiln_node *node,
-                         kiln_cuda_conv *out_conv) {
+static kiln_cuda_conv fuse_after(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                                 const kiln_view *in) {
     const kiln_tensor *residual = node->inputs[KILN_CONV_RESIDUAL];
-    const kiln_view *in = kiln_plan_view(lowering->plan, node->inputs[KILN_CONV_X]);
+
     int merged = groups_to_merge(node), groups = node->attrs.conv.groups / (int)kiln_max(merged, 1);
     kiln_cuda_conv conv = {
         .siblings = {node},
@@ -231,5 +238,66 @@ void kiln_cuda_conv_fuse(const kiln_gpu_lowering *lowering, const kiln_node *nod
     if (can_have_siblings(lowering, node))
         add_siblings(lowering, &conv);
     flatten_dense(&conv);
-    *out_conv = conv;
+    return conv;
+}
+
+static float largest_magnitude(const kiln_tensor *constant, float if_absent) {
+    float largest = constant ? 0 : if_absent;
+    for (int64_t i = 0; constant && i < constant->shape.dims[0]; i++)
+        largest = fmaxf(largest, fabsf(kiln_tensor_floats(constant)[i]));
+    return largest;
+}
+
+/* Whether halves hold its terms, with their usual precision beside the largest. */
+static bool is_affine_in_halves(const kiln_node *node) {
+    if (node->op != KILN_OP_AFFINE)
+        return false;
+    float scale = largest_magnitude(node->inputs[KILN_AFFINE_SCALE], 1);
+    return scale > 0x1p-7f && scale < 0x1p15f &&
+           largest_magnitude(node->inputs[KILN_AFFINE_SHIFT], 0) < 0x1p15f;
+}
+
+/* The slot of a product's factor that has one half for each image and channel, or -1. */
+static int gate_slot(const kiln_gpu_lowering *lowering, const kiln_node *node) {
+    if (node->op != KILN_OP_BINARY || node->attrs.binary != KILN_BINARY_MUL)
+        return -1;
+    const int64_t *dims = node->outputs[0]->shape.dims;
+    for (int slot = 0; slot < 2; slot++) {
+        const kiln_view *gate = kiln_plan_view(lowering->plan, node->inputs[slot]);
+        if (kiln_shape_equal(&gate->shape, &KILN_SHAPE(dims[0], dims[1], 1, 1)) &&
+            kiln_shape_equal(&node->inputs[!slot]->shape, &node->outputs[0]->shape) &&
+            gate->dtype == KILN_FLOAT16 && kiln_cuda_has_aligned_channels(gate))
+            return slot;
+    }
+    return -1;
+}
+
+/* Describes the 1x1 convolution after `node`, if `node` can be its prologue. */
+static bool fuse_prologue(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                          kiln_cuda_conv *out_conv) {
+    const kiln_node *reader = only_reader(lowering, node);
+    if (((const kiln_cuda_device *)lowering->device)->compiler.target < 80 || !reader ||
+        !kiln_cuda_takes_conv(lowering->device, KILN_FLOAT16, reader) ||
+        reader->attrs.conv.groups > 1 || !kiln_cuda_is_pointwise(&reader->attrs.conv.window) ||
+        (node->activation.kind != KILN_ACT_NONE && node->activation.kind != KILN_ACT_RELU))
+        return false;
+    int gate = gate_slot(lowering, node);
+    const kiln_view *in = kiln_plan_view(lowering->plan, node->inputs[gate == 0]);
+    if ((gate < 0 && !is_affine_in_halves(node)) || in->shape.dims[1] % 8 != 0 ||
+        !kiln_view_has_layout(lowering->plan, in, KILN_LAYOUT_PIXELS) ||
+        in->buffer->bytes / sizeof(uint16_t) >= INT32_MAX)
+        return false;
+    *out_conv = fuse_after(lowering, reader, in);
+    out_conv->prologue = node;
+    out_conv->gate = gate < 0 ? NULL : kiln_plan_view(lowering->plan, node->inputs[gate]);
+    return !out_conv->window && out_conv->pool == 1;
+}
+
+bool kiln_cuda_conv_fuse(const kiln_gpu_lowering *lowering, const kiln_node *node,
+                         kiln_cuda_conv *out_conv) {
+    if (!kiln_cuda_takes_conv(lowering->device, KILN_FLOAT16, node))
+        return fuse_prologue(lowering, node, out_conv);
+    *out_conv =
+        fuse_after(lowering, node, kiln_plan_view(lowering->plan, node->inputs[KILN_CONV_X]));
+    return true;
 }

@@ -1,41 +1,33 @@
 /* From a fused convolution to its candidate kernels: choosing tilings, and spelling each out. */
 #include "backend/cuda/conv.h"
 
+#include "backend/gpu/lower.h"
 #include "base/half.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-#define CLOCKS_PER_US 1750.0
-#define LONG_KERNEL_US 12
-
-void kiln_cuda_define(kiln_text *text, const char *name, int64_t value) {
-    kiln_text_printf(text, "#define %s %" PRId64 "\n", name, value);
-}
+/* A tiling whose estimate is this many times the best one has no hope, unless the caller asks for
+ * more than the usual number. */
+#define HOPELESS 1.6
 
 static void define_pair(kiln_text *text, const char *name, int64_t height, int64_t width) {
     kiln_text_printf(text, "#define %s_H %" PRId64 "\n#define %s_W %" PRId64 "\n", name, height,
                      name, width);
 }
 
-/* The stride of a dimension of size 1 is never used. Writing 0 lets more layers share a binary. */
-static int64_t stride_of(const kiln_view *view, int axis) {
-    return view->shape.dims[axis] > 1 ? view->strides[axis] : 0;
-}
-
 static void define_view(kiln_text *text, const char *name, const kiln_view *view) {
-    kiln_text_printf(text, "#define %s_TYPE %s\n", name,
-                     view->dtype == KILN_FLOAT16 ? "ushort" : "float");
+    kiln_cuda_define_type(text, name, view);
     for (int axis = 0; axis < 4; axis++)
         kiln_text_printf(text, "#define %s_STRIDE_%c (%" PRId64 ")\n", name, "NCHW"[axis],
-                         stride_of(view, axis));
+                         kiln_cuda_stride(view, axis));
 }
 
-/* Whether eight channels from any multiple of eight are one aligned vector. */
-static bool has_aligned_channels(const kiln_view *view) {
+bool kiln_cuda_has_aligned_channels(const kiln_view *view) {
     int64_t unit = 16 / (int64_t)kiln_dtype_size(view->dtype);
-    return view->strides[1] == 1 && view->offset % unit == 0 && stride_of(view, 0) % unit == 0 &&
-           stride_of(view, 2) % unit == 0 && stride_of(view, 3) % unit == 0;
+    return view->strides[1] == 1 && view->offset % unit == 0 &&
+           kiln_cuda_stride(view, 0) % unit == 0 && kiln_cuda_stride(view, 2) % unit == 0 &&
+           kiln_cuda_stride(view, 3) % unit == 0;
 }
 
 /* The distance between pixels if it is the same across rows and images, else 0. */
@@ -89,7 +81,7 @@ static void define_outputs(kiln_text *text, const kiln_cuda_conv *conv) {
                 upsamples ? out->shape.dims[3] / conv->out_w : 1);
     kiln_cuda_define(text, "POOL", conv->pool);
     kiln_cuda_define(text, "OUT_PITCH", upsamples || conv->pool > 1 ? 0 : even_pitch(out));
-    kiln_cuda_define(text, "OUT_IS_ALIGNED", has_aligned_channels(out));
+    kiln_cuda_define(text, "OUT_IS_ALIGNED", kiln_cuda_has_aligned_channels(out));
     kiln_cuda_define(text, "OUT_IS_RESULT", out->buffer->kind == KILN_BUFFER_OUTPUT);
     kiln_cuda_define(text, "HAS_RESIDUAL", conv->residual != NULL);
     const kiln_view *added =
@@ -97,7 +89,7 @@ static void define_outputs(kiln_text *text, const kiln_cuda_conv *conv) {
     define_view(text, "RESIDUAL", added);
     kiln_cuda_define(text, "RESIDUAL_PITCH", even_pitch(added));
     kiln_cuda_define(text, "RESIDUAL_IS_ALIGNED",
-                     added->dtype == KILN_FLOAT16 && has_aligned_channels(added));
+                     added->dtype == KILN_FLOAT16 && kiln_cuda_has_aligned_channels(added));
     int64_t column = 0;
     for (int i = 1; i < KILN_CUDA_MAX_SIBLINGS; i++) {
         bool exists = i < conv->sibling_count;
@@ -106,6 +98,16 @@ static void define_outputs(kiln_text *text, const kiln_cuda_conv *conv) {
             text, "#define SIBLING%d_COLUMN %" PRId64 "\n#define SIBLING%d_PITCH %" PRId64 "\n", i,
             column, i, exists ? kiln_view_pitch(conv->out[i]) : 0);
     }
+}
+
+static void define_prologue(kiln_text *text, const kiln_cuda_conv *conv) {
+    kiln_text_printf(text, "#define PROLOGUE PROLOGUE_%s\n",
+                     conv->gate       ? "GATE"
+                     : conv->prologue ? "AFFINE"
+                                      : "NONE");
+    kiln_cuda_define(text, "PROLOGUE_RELU",
+                     conv->prologue && conv->prologue->activation.kind == KILN_ACT_RELU);
+    kiln_cuda_define(text, "GATE_PITCH", conv->gate ? kiln_cuda_stride(conv->gate, 0) : 0);
 }
 
 /* What every tiling shares. */
@@ -123,6 +125,7 @@ static void define_conv(kiln_text *text, const kiln_cuda_conv *conv) {
     define_pair(text, "DILATION", taps->dilation[0], taps->dilation[1]);
     define_pair(text, "PAD", taps->pad_before[0], taps->pad_before[1]);
     define_view(text, "IN", conv->in);
+    define_prologue(text, conv);
     define_outputs(text, conv);
     define_activations(text, conv);
 }
@@ -132,7 +135,7 @@ double kiln_cuda_epilogue_instructions(const kiln_cuda_conv *conv) {
     bool is_smooth = node->activation.kind > KILN_ACT_CLIP ||
                      node->attrs.conv.before_residual.kind > KILN_ACT_CLIP;
     double per_result = 5 + 8 * is_smooth + 2 * (conv->residual != NULL) +
-                        (has_aligned_channels(conv->out[0]) ? 0 : 6);
+                        (kiln_cuda_has_aligned_channels(conv->out[0]) ? 0 : 6);
     if (conv->tail && conv->tail->op == KILN_OP_YOLO)
         per_result += 12;
     return conv->pool > 1 ? 1.5 + per_result / 2 : per_result;
@@ -177,7 +180,7 @@ static kiln_cuda_tiling take_next(kiln_cuda_shortlist *shortlist) {
     *best = items[--shortlist->count];
     for (int i = 0; i < shortlist->count; i++)
         if (items[i].describe == taken.describe)
-            items[i].handicap += items[i].variety == taken.variety ? 0.1 : 0.02;
+            items[i].handicap += items[i].variety == taken.variety ? 0.07 : 0.025;
     return taken;
 }
 
@@ -185,54 +188,38 @@ static kiln_status add_arguments(kiln_arena *arena, const kiln_cuda_conv *conv,
                                  const kiln_cuda_conv_launch *launch, kiln_gpu_kernel *kernel) {
     kiln_gpu_argument arguments[4 + KILN_CUDA_MAX_SIBLINGS] = {
         {.view = conv->in}, {.kind = KILN_GPU_PACKED}, {.view = conv->residual}};
-    kiln_gpu_argument *window = &arguments[KILN_COUNT_OF(arguments) - 1];
+    kiln_gpu_argument *extra = &arguments[KILN_COUNT_OF(arguments) - 1];
     for (int i = 0; i < KILN_CUDA_MAX_SIBLINGS; i++)
         arguments[3 + i].view = conv->out[i];
     KILN_TRY(kiln_cuda_conv_packings(arena, conv, &launch->layout, &arguments[1].packing,
-                                     &window->packing));
-    if (window->packing.bytes)
-        window->kind = KILN_GPU_PACKED;
+                                     &extra->packing));
+    extra->kind = extra->packing.bytes ? KILN_GPU_PACKED : KILN_GPU_VIEW;
+    extra->view = conv->gate;
     if (launch->map.chunk) {
         arguments[0].descriptor = kiln_arena_copy(arena, &launch->map, 1, sizeof launch->map);
         if (!arguments[0].descriptor)
             return kiln_no_memory();
     }
-    for (size_t i = 0; i < KILN_COUNT_OF(arguments) - !launch->takes_window; i++)
+    for (size_t i = 0; i < KILN_COUNT_OF(arguments); i++)
         KILN_TRY(KILN_APPEND(arena, kernel->arguments, arguments[i]));
     return NULL;
 }
 
 static kiln_status add_candidate(kiln_arena *arena, const kiln_cuda_conv *conv,
-                                 const char *shared_definitions, const kiln_cuda_tiling *tiling,
-                                 kiln_gpu_task *task) {
+                                 const kiln_cuda_tiling *tiling, kiln_gpu_task *task) {
     kiln_cuda_conv_launch launch = {0};
+    define_conv(&launch.definitions, conv);
     tiling->describe(conv, tiling, &launch);
     kiln_cuda_define(&launch.definitions, "GROUP_COLUMNS", launch.layout.group_columns);
     kiln_cuda_define(&launch.definitions, "GROUPS_PER_UNIT", tiling->groups_per_unit);
-    kiln_cuda_define(&launch.definitions, "SHARED_BYTES", tiling->shared_bytes);
     kiln_gpu_kernel kernel = {.file = launch.file,
                               .groups = launch.groups,
                               .threads = launch.threads,
                               .shared_bytes = tiling->shared_bytes,
-                              .cluster = launch.cluster,
-                              .estimate_us = tiling->clocks / CLOCKS_PER_US};
-    if (!launch.name.failed && !launch.definitions.failed) {
-        kernel.name = kiln_arena_strndup(arena, launch.name.data, launch.name.length);
-        kernel.definitions =
-            kiln_arena_printf(arena, "%s%s", shared_definitions, launch.definitions.data);
-    }
-    kiln_text_free(&launch.name);
-    kiln_text_free(&launch.definitions);
-    if (!kernel.name || !kernel.definitions)
-        return kiln_no_memory();
-    KILN_TRY(add_arguments(arena, conv, &launch, &kernel));
-    return KILN_APPEND(arena, task->candidates, kernel);
-}
-
-/* The model is better at long kernels, which are also dearer to compile and to time. */
-static int wanted_count(const kiln_gpu_lowering *lowering, double best_clocks) {
-    bool is_long = best_clocks > LONG_KERNEL_US * CLOCKS_PER_US;
-    return is_long ? (int)kiln_ceil_div(2 * lowering->max_candidates, 3) : lowering->max_candidates;
+                              .estimate_us = tiling->clocks / KILN_CUDA_CLOCKS_PER_US};
+    kiln_status status = add_arguments(arena, conv, &launch, &kernel);
+    return kiln_first_failure(
+        status, kiln_cuda_add_candidate(arena, kernel, &launch.name, &launch.definitions, task));
 }
 
 static kiln_status add_candidates(const kiln_gpu_lowering *lowering, const kiln_cuda_conv *conv,
@@ -242,28 +229,29 @@ static kiln_status add_candidates(const kiln_gpu_lowering *lowering, const kiln_
     kiln_cuda_propose_patch(device, conv, &shortlist);
     if (!conv->is_narrow && !conv->window) {
         kiln_cuda_propose_direct(device, conv, &shortlist);
-        if (device->has_wgmma)
+        if (device->has_wgmma) {
             kiln_cuda_propose_wgmma(device, conv, &shortlist);
+            kiln_cuda_propose_single(device, conv, &shortlist);
+        }
     }
-    kiln_text definitions = {0};
-    define_conv(&definitions, conv);
-    kiln_status status = definitions.failed ? kiln_no_memory() : NULL;
     double best = INFINITY;
-    while (!status && shortlist.count > 0 &&
-           task->candidates.count < wanted_count(lowering, best)) {
+    while (shortlist.count > 0 && task->candidates.count < lowering->max_candidates) {
         kiln_cuda_tiling tiling = take_next(&shortlist);
         best = fmin(best, tiling.clocks);
-        if (tiling.clocks < best * (1 + 0.04 * lowering->max_candidates)) /* else it has no hope */
-            status = add_candidate(lowering->arena, conv, definitions.data, &tiling, task);
+        if (tiling.clocks < best * HOPELESS ||
+            lowering->max_candidates > KILN_GPU_DEFAULT_CANDIDATES)
+            KILN_TRY(add_candidate(lowering->arena, conv, &tiling, task));
     }
-    kiln_text_free(&definitions);
-    return status;
+    return NULL;
 }
 
-kiln_status kiln_cuda_conv_lower(const kiln_gpu_lowering *lowering, const kiln_node *node,
+kiln_status kiln_cuda_lower_conv(const kiln_gpu_lowering *lowering, const kiln_node *node,
                                  kiln_gpu_task *task) {
     kiln_cuda_conv conv;
-    kiln_cuda_conv_fuse(lowering, node, &conv);
+    if (!kiln_cuda_conv_fuse(lowering, node, &conv))
+        return NULL;
+    if (conv.prologue)
+        KILN_TRY(KILN_APPEND(lowering->arena, task->nodes, conv.prologue));
     for (int i = 0; i < conv.sibling_count; i++)
         KILN_TRY(KILN_APPEND(lowering->arena, task->nodes, conv.siblings[i]));
     if (conv.tail || conv.window)

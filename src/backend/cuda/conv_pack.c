@@ -143,9 +143,21 @@ static void pack_window(const void *context, pthreadpool_t threads, void *out) {
     }
 }
 
+/* An affine prologue's scales, then its shifts. */
+static void pack_prologue(const void *context, pthreadpool_t threads, void *out) {
+    (void)threads;
+    const kiln_cuda_conv *conv = &((const recipe *)context)->conv;
+    kiln_tensor *const *inputs = conv->prologue->inputs;
+    uint16_t *scales = out, *shifts = scales + conv->in_c;
+    for (int channel = 0; channel < conv->in_c; channel++) {
+        scales[channel] = kiln_float_to_half(value_or(inputs[KILN_AFFINE_SCALE], channel, 1));
+        shifts[channel] = kiln_float_to_half(value_or(inputs[KILN_AFFINE_SHIFT], channel, 0));
+    }
+}
+
 kiln_status kiln_cuda_conv_packings(kiln_arena *arena, const kiln_cuda_conv *conv,
                                     const kiln_cuda_weight_layout *layout,
-                                    kiln_gpu_packing *out_conv, kiln_gpu_packing *out_window) {
+                                    kiln_gpu_packing *out_conv, kiln_gpu_packing *out_extra) {
     const recipe *r = kiln_arena_copy(arena, &(recipe){*conv, *layout}, 1, sizeof *r);
     if (!r)
         return kiln_no_memory();
@@ -153,10 +165,13 @@ kiln_status kiln_cuda_conv_packings(kiln_arena *arena, const kiln_cuda_conv *con
     size_t table_bytes = KILN_CUDA_TABLE_ROWS * columns * sizeof(float);
     *out_conv = (kiln_gpu_packing){table_bytes + columns * layout->column_halves * sizeof(uint16_t),
                                    KILN_FLOAT16, pack_conv, r};
-    *out_window = (kiln_gpu_packing){0};
+    *out_extra = (kiln_gpu_packing){0};
     if (conv->window && conv->window->op == KILN_OP_CONV)
-        *out_window =
+        *out_extra =
             (kiln_gpu_packing){table_bytes + columns * window_taps(conv->window) * sizeof(float),
                                KILN_FLOAT32, pack_window, r};
+    else if (conv->prologue && !conv->gate)
+        *out_extra =
+            (kiln_gpu_packing){2 * conv->in_c * sizeof(uint16_t), KILN_FLOAT16, pack_prologue, r};
     return NULL;
 }

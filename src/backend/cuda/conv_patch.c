@@ -39,7 +39,7 @@ static kiln_window window_of(const kiln_cuda_conv *conv) {
 }
 
 static geometry geometry_of(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling) {
-    const __typeof__(tiling->patch) *t = &tiling->patch;
+    const kiln_cuda_patch_tiling *t = &tiling->patch;
     const kiln_window window = window_of(conv), *taps = &conv->taps;
     geometry g = {
         .conv_h = (t->tile_h - 1) * window.stride[0] + window.size[0],
@@ -78,12 +78,12 @@ static int64_t place(const kiln_cuda_conv *conv, const kiln_cuda_weight_layout *
 
 static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
                      kiln_cuda_conv_launch *launch) {
-    const __typeof__(tiling->patch) *t = &tiling->patch;
+    const kiln_cuda_patch_tiling *t = &tiling->patch;
     const int64_t *mid = conv->siblings[0]->outputs[0]->shape.dims;
     kiln_window window = window_of(conv);
     geometry g = geometry_of(conv, tiling);
     launch->file = "conv_patch.cu";
-    launch->takes_window = true;
+
     launch->groups = (int)(tiling->row_groups * g.column_tiles);
     launch->threads = g.threads;
     launch->layout = (kiln_cuda_weight_layout){
@@ -106,6 +106,7 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     kiln_cuda_define(text, "WARPS_N", t->warps_n);
     kiln_cuda_define(text, "ROW_GROUPS", tiling->row_groups);
     kiln_cuda_define(text, "RUN", t->run);
+    kiln_cuda_define(text, "WINDOW_LANES", t->window_lanes);
     kiln_cuda_define(text, "WINDOW", window_kind(conv));
     kiln_cuda_define(text, "WINDOW_SIZE", window.size[0]);
     kiln_cuda_define(text, "WINDOW_STRIDE", window.stride[0]);
@@ -118,11 +119,14 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
 /* One thread's instructions for the window of one tile, when it slides down `run` outputs. */
 static double window_instructions(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
                                   int run) {
-    const __typeof__(tiling->patch) *t = &tiling->patch;
+    const kiln_cuda_patch_tiling *t = &tiling->patch;
     kiln_window window = window_of(conv);
     int size = window.size[0], cells = ((run - 1) * window.stride[0] + size) * size;
-    int64_t turns = kiln_ceil_div(t->tile_h / run * t->tile_w, 128 * t->warps_m / t->warp_columns);
-    return conv->window ? (double)turns * (20 + 5 * cells + run * (4 * size * size + 24)) : 0;
+    int64_t turns = kiln_ceil_div(t->tile_h / run * t->tile_w,
+                                  32 * t->window_lanes * t->warps_m / t->warp_columns);
+    return conv->window ? (double)turns * (20 + (1 + t->window_lanes) * cells +
+                                           run * (t->window_lanes * (size * size + 4) + 8))
+                        : 0;
 }
 
 static int choose_run(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling) {
@@ -139,12 +143,13 @@ static int registers_needed(const kiln_cuda_conv *conv, const kiln_cuda_tiling *
     int size = window_of(conv).size[0], columns = tiling->patch.warp_columns;
     return 32 + (kiln_cuda_patch_steps(&conv->taps, conv->in_c) + 5) * columns / 4 +
            5 * (int)kiln_ceil_div(g->patch_items, g->threads) +
-           (window_kind(conv) == WINDOW_DEPTHWISE ? 4 * size * size + 12 : 0);
+           (window_kind(conv) == WINDOW_DEPTHWISE ? tiling->patch.window_lanes * (size * size + 3)
+                                                  : 0);
 }
 
 static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                        const kiln_cuda_tiling *tiling, const geometry *g) {
-    const __typeof__(tiling->patch) *t = &tiling->patch;
+    const kiln_cuda_patch_tiling *t = &tiling->patch;
     int steps = kiln_cuda_patch_steps(&conv->taps, conv->in_c), products = t->warp_columns / 8;
     double warps = g->threads / 32.0;
     double blocks = (double)kiln_ceil_div(g->conv_h * g->conv_w, 16 * t->warps_m);
@@ -188,8 +193,7 @@ static void propose_tiling(const kiln_cuda_device *device, const kiln_cuda_conv 
     kiln_cuda_propose(shortlist, &tiling);
 }
 
-/* The next tile size after `size`: about twice as large, and cutting `extent` evenly. 0 at the end.
- */
+/* The next tile size: about twice `size`, and cutting `extent` evenly. 0 at the end. */
 static int next_size(int size, int extent, int multiple) {
     for (int target = 2; target <= 64; target *= 2) {
         int even =
@@ -204,11 +208,14 @@ void kiln_cuda_propose_patch(const kiln_cuda_device *device, const kiln_cuda_con
                              kiln_cuda_shortlist *shortlist) {
     bool is_flattened =
         conv->in_h * conv->in_w != conv->in->shape.dims[2] * conv->in->shape.dims[3];
-    if (!conv->is_narrow && (conv->groups > 1 || conv->in_c <= 4 || is_flattened ||
-                             kiln_cuda_patch_steps(&conv->taps, conv->in_c) > MAX_WIDE_STEPS))
+    if (!conv->is_narrow &&
+        (conv->groups > 1 || conv->prologue || conv->in_c <= 4 || is_flattened ||
+         kiln_cuda_patch_steps(&conv->taps, conv->in_c) > MAX_WIDE_STEPS))
         return;
     kiln_cuda_tiling tiling = {.describe = describe};
-    __typeof__(tiling.patch) *t = &tiling.patch;
+    kiln_cuda_patch_tiling *t = &tiling.patch;
+    /* A large window's weights would fill the registers. */
+    t->window_lanes = window_of(conv).size[0] > 3 ? 2 : 4;
     while ((t->tile_h = next_size(t->tile_h, conv->out_h, conv->window ? 1 : 2)))
         while ((t->tile_w = next_size(t->tile_w, conv->out_w, conv->window ? 1 : 8)))
             for (t->warp_columns = 16; t->warp_columns <= 32; t->warp_columns *= 2)

@@ -1,92 +1,26 @@
 /* Tilings of kernels/conv_wgmma.cu, and their cost. */
-#include "backend/cuda/conv.h"
+#include "backend/cuda/conv_feed.h"
 
 #include <math.h>
 
-enum {
-    FEED_ROWS,
-    FEED_TAPS,
-    FEED_STRIP,
-    FEED_PATCH
-};
-
 /* The sizes that follow from a tiling, as the kernel works them out. */
 typedef struct geometry {
-    kiln_cuda_tensor_map map;
-    int grid_h, grid_w, input_rows;
-    int input_stage_bytes, weight_stage_bytes;
+    kiln_cuda_feed feed;
+    int weight_stage_bytes;
     int chunks, weight_loads, input_loads; /* per tile */
     int blocks, warpgroups, threads;
-    int64_t row_tiles, column_tiles;
+    int64_t column_tiles;
 } geometry;
 
-static int chunk_of(const kiln_cuda_conv *conv) {
-    return conv->in_c <= 16 ? 16 : conv->in_c <= 32 ? 32 : 64;
-}
-
-static bool has_halo(int feed) {
-    return feed == FEED_STRIP || feed == FEED_PATCH;
-}
-
-/* How far the last tap lies from the first. Axis 0 is the height. */
-static int reach(const kiln_cuda_conv *conv, int axis) {
-    return (conv->taps.size[axis] - 1) * conv->taps.dilation[axis];
-}
-
-/* Lays out the copies of the input: the map, the grid, and the rows and count of tiles. */
-static void shape_feed(const kiln_cuda_conv *conv, int feed, int blocks_across, geometry *g) {
-    const kiln_window *taps = &conv->taps;
-    const int in[2] = {conv->in_h, conv->in_w}, out[2] = {conv->out_h, conv->out_w};
-    kiln_cuda_tensor_map *map = &g->map;
-    int rows = 64 * g->blocks, grid[2];
-    *map = (kiln_cuda_tensor_map){conv->groups * conv->in_c,
-                                  conv->in_w,
-                                  conv->in_h,
-                                  conv->batch,
-                                  conv->in_pitch,
-                                  chunk_of(conv)};
-    if (feed == FEED_ROWS) {
-        map->width *= map->height * map->images;
-        map->height = map->images = map->box[1] = 1;
-        map->box[0] = g->input_rows = rows;
-        g->row_tiles = kiln_ceil_div(map->width, rows);
-        return;
-    }
-    if (feed == FEED_PATCH) {
-        int tile_w = 8 * blocks_across, tile_h = rows / tile_w;
-        map->box[0] = g->grid_w = tile_w + reach(conv, 1);
-        map->box[1] = g->grid_h = tile_h + reach(conv, 0);
-        g->input_rows = g->grid_h * g->grid_w;
-        g->row_tiles = conv->batch * kiln_ceil_div(out[0], tile_h) * kiln_ceil_div(out[1], tile_w);
-        return;
-    }
-    /* In a strip, the padding after a row or an image is the padding before the next. */
-    for (int axis = 0; axis < 2; axis++) {
-        int padding = (int)kiln_max(taps->pad_before[axis], taps->pad_after[axis]);
-        grid[axis] = feed == FEED_STRIP ? (int)kiln_max(in[axis] + padding, out[axis]) : out[axis];
-        map->stride[1 - axis] = taps->stride[axis];
-        map->first[1 - axis] = -taps->pad_before[axis];
-        map->beyond[1 - axis] =
-            (grid[axis] - 1) * taps->stride[axis] - taps->pad_before[axis] - (in[axis] - 1);
-    }
-    g->grid_h = grid[0];
-    g->grid_w = grid[1];
-    int64_t halo = feed == FEED_STRIP ? (int64_t)reach(conv, 0) * grid[1] + reach(conv, 1) : 0;
-    map->run = g->input_rows = (int)kiln_min(rows + halo, INT16_MAX);
-    g->row_tiles =
-        kiln_ceil_div(((conv->batch - 1L) * grid[0] + out[0] - 1) * grid[1] + out[1], rows);
-}
-
 static geometry geometry_of(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling) {
-    const __typeof__(tiling->wgmma) *t = &tiling->wgmma;
+    const kiln_cuda_wgmma_tiling *t = &tiling->wgmma;
     geometry g = {.blocks = t->team_warpgroups * t->row_blocks,
                   .warpgroups = t->teams * t->team_warpgroups};
-    shape_feed(conv, t->feed, t->blocks_across, &g);
-    g.chunks = (int)kiln_ceil_div(conv->in_c, g.map.chunk) / t->split;
-    g.input_stage_bytes = (int)kiln_round_up(2 * g.map.chunk * g.input_rows, 1024);
-    g.weight_stage_bytes = 2 * g.map.chunk * t->tile_columns * t->stage_taps;
+    g.feed = kiln_cuda_plan_feed(conv, t->feed, 64 * g.blocks, t->blocks_across);
+    g.chunks = g.feed.chunks / t->split;
+    g.weight_stage_bytes = 2 * g.feed.map.chunk * t->tile_columns * t->stage_taps;
     g.weight_loads = g.chunks * kiln_cuda_tap_count(conv) / t->stage_taps;
-    g.input_loads = has_halo(t->feed) ? g.chunks : g.weight_loads;
+    g.input_loads = g.chunks * g.feed.chunk_copies;
     g.threads = 128 * g.warpgroups + (t->rebalances ? 128 : 64);
     g.column_tiles = conv->groups * kiln_ceil_div(conv->out_c, t->tile_columns);
     return g;
@@ -113,14 +47,11 @@ static int math_registers(int warpgroups) {
 
 static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
                      kiln_cuda_conv_launch *launch) {
-    static const char *const feeds[] = {"rows", "taps", "strip", "patch"};
-    const __typeof__(tiling->wgmma) *t = &tiling->wgmma;
+    const kiln_cuda_wgmma_tiling *t = &tiling->wgmma;
     geometry g = geometry_of(conv, tiling);
     launch->file = "conv_wgmma.cu";
     launch->groups = (int)(tiling->row_groups * g.column_tiles * t->split);
     launch->threads = g.threads;
-    launch->cluster = t->split > 1 ? t->split : 0;
-    launch->map = g.map;
     launch->layout = (kiln_cuda_weight_layout){
         .tile_columns = t->tile_columns,
         .group_columns = (int)kiln_round_up(conv->out_c, t->tile_columns),
@@ -128,31 +59,28 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
         .pixels_are_rows = true,
         .vector = 8,
         .spread = {0, 1, 2, 3, 4, 5, 6, 7},
-        .column_halves = g.chunks * t->split * kiln_cuda_tap_count(conv) * g.map.chunk,
-        .chunk = g.map.chunk,
+        .column_halves = g.chunks * t->split * kiln_cuda_tap_count(conv) * g.feed.map.chunk,
+        .chunk = g.feed.map.chunk,
         .place = place,
     };
     kiln_text_printf(&launch->name, "wgmma %s %dx%d, teams %dx%d, split %d, rings %d+%d%s%s",
-                     feeds[t->feed], 64 * g.blocks, t->tile_columns, t->teams, t->team_warpgroups,
-                     t->split, t->input_stages, t->weight_stages * t->stage_taps,
-                     t->resident ? "r" : "", tiling->groups_per_unit > 1 ? ", half" : "");
+                     kiln_cuda_feed_name(t->feed), 64 * g.blocks, t->tile_columns, t->teams,
+                     t->team_warpgroups, t->split, t->input_stages,
+                     t->weight_stages * t->stage_taps, t->resident ? "r" : "",
+                     tiling->groups_per_unit > 1 ? ", half" : "");
     kiln_text *text = &launch->definitions;
-    kiln_cuda_define(text, "FEED", t->feed);
+    kiln_cuda_describe_feed(&g.feed, t->tile_columns, launch);
     kiln_cuda_define(text, "TEAMS", t->teams);
     kiln_cuda_define(text, "TEAM_WARPGROUPS", t->team_warpgroups);
     kiln_cuda_define(text, "ROW_BLOCKS", t->row_blocks);
-    kiln_cuda_define(text, "BLOCKS_ACROSS", t->blocks_across);
+
     kiln_cuda_define(text, "TILE_COLUMNS", t->tile_columns);
     kiln_cuda_define(text, "SPLIT", t->split);
-    kiln_cuda_define(text, "CHUNK", g.map.chunk);
-    kiln_cuda_define(text, "GRID_H", kiln_max(g.grid_h, 1));
-    kiln_cuda_define(text, "GRID_W", kiln_max(g.grid_w, 1));
-    kiln_cuda_define(text, "INPUT_ROWS", g.input_rows);
     kiln_cuda_define(text, "INPUT_STAGES", t->input_stages);
     kiln_cuda_define(text, "WEIGHT_STAGES", t->weight_stages);
     kiln_cuda_define(text, "STAGE_TAPS", t->stage_taps);
     kiln_cuda_define(text, "RESIDENT", t->resident);
-    kiln_cuda_define(text, "ROW_TILES", g.row_tiles);
+    kiln_cuda_define(text, "ROW_TILES", g.feed.tiles);
     kiln_cuda_define(text, "ROW_GROUPS", tiling->row_groups);
     kiln_cuda_define(text, "MATH_REGISTERS", t->rebalances ? math_registers(g.warpgroups) : 0);
     kiln_cuda_define(text, "FEED_REGISTERS", feed_registers(g.warpgroups));
@@ -164,19 +92,19 @@ static bool choose_stages(kiln_cuda_tiling *tiling, const geometry *g, int64_t t
         MAX_STAGES = 16,
         BARRIER_BYTES = 16 * (2 * MAX_STAGES + 1)
     };
-    __typeof__(tiling->wgmma) *t = &tiling->wgmma;
+    kiln_cuda_wgmma_tiling *t = &tiling->wgmma;
     int fixed = BARRIER_BYTES +
                 4 * t->tile_columns * (KILN_CUDA_TABLE_ROWS + (t->split > 1 ? 64 * g->blocks : 0));
-    int64_t room = budget - fixed, a = g->input_stage_bytes, b = g->weight_stage_bytes;
+    int64_t room = budget - fixed, a = g->feed.stage_bytes, b = g->weight_stage_bytes;
     int64_t input_loads = kiln_min(turns * g->input_loads, MAX_STAGES);
     int64_t weight_loads = kiln_min(turns * g->weight_loads, MAX_STAGES);
-    int64_t least_inputs = kiln_min(input_loads, has_halo(t->feed) ? 2 : 3);
+    int64_t least_inputs = kiln_min(input_loads, kiln_cuda_has_halo(t->feed) ? 2 : 3);
     int64_t inputs, weights = g->weight_loads;
     t->resident = weights * b + least_inputs * a <= room;
     if (t->resident) {
         inputs = kiln_min(input_loads, (room - weights * b) / a);
     } else {
-        inputs = has_halo(t->feed) ? least_inputs : kiln_min(input_loads, room / (a + b));
+        inputs = kiln_cuda_has_halo(t->feed) ? least_inputs : kiln_min(input_loads, room / (a + b));
         weights = kiln_min(weight_loads, (room - inputs * a) / b);
         if (inputs < least_inputs || weights < kiln_min(weight_loads, 3))
             return false;
@@ -191,10 +119,10 @@ static bool choose_stages(kiln_cuda_tiling *tiling, const geometry *g, int64_t t
  * them if a single tap would be too brief, or one. */
 static bool choose_rings(const kiln_cuda_conv *conv, kiln_cuda_tiling *tiling, int64_t turns,
                          int budget, geometry *g) {
-    __typeof__(tiling->wgmma) *t = &tiling->wgmma;
-    bool is_brief = g->blocks * t->tile_columns * g->map.chunk <= 128 * 64;
+    kiln_cuda_wgmma_tiling *t = &tiling->wgmma;
+    bool is_brief = g->blocks * t->tile_columns * g->feed.map.chunk <= 128 * 64;
     const int choices[] = {kiln_cuda_tap_count(conv), is_brief ? conv->taps.size[1] : 1, 1};
-    for (size_t i = has_halo(t->feed) ? 0 : 2; i < KILN_COUNT_OF(choices); i++) {
+    for (size_t i = kiln_cuda_has_halo(t->feed) ? 0 : 2; i < KILN_COUNT_OF(choices); i++) {
         t->stage_taps = choices[i];
         *g = geometry_of(conv, tiling);
         if (choose_stages(tiling, g, turns, budget) && (i > 0 || t->resident))
@@ -205,24 +133,27 @@ static bool choose_rings(const kiln_cuda_conv *conv, kiln_cuda_tiling *tiling, i
 
 static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                        const kiln_cuda_tiling *tiling, const geometry *g, int64_t turns) {
-    const __typeof__(tiling->wgmma) *t = &tiling->wgmma;
+    const kiln_cuda_wgmma_tiling *t = &tiling->wgmma;
     /* Large clusters do not fit evenly, and leave some multiprocessors idle. */
     double units = ceil(device->gpu.compute_units * (t->split > 2 ? 0.905 : 1));
     double all_groups = (double)tiling->row_groups * g->column_tiles * t->split;
     double groups = ceil(all_groups / units), together = fmin(groups, tiling->groups_per_unit);
 
-    /* For one tile. A narrow product is bound by reading its operands from shared memory. */
+    /* For one tile. A narrow product is bound by shared memory, which its operands enter and leave.
+     */
     double products = (double)kiln_cuda_tap_count(conv) * kiln_ceil_div(conv->in_c, 16) / t->split;
-    double tensor =
-        1.1 * products * g->blocks * fmax(t->tile_columns / 2.0, 18 + t->tile_columns / 4.0);
-
-    double multiply = hypot(tensor, 110.0 * g->weight_loads) + 150;
-    double input_bytes = (double)g->input_loads * g->input_rows * 2 * fmax(g->map.chunk, 40);
+    double refill = t->resident ? 0 : t->tile_columns / 4.0 / g->blocks;
+    double tensor = 1.1 * products * g->blocks *
+                    fmax(t->tile_columns / 2.0, 17 + t->tile_columns / 4.0 + 0.6 * refill);
+    double prologue = conv->prologue ? g->chunks * (150.0 + 130 * t->row_blocks) : 0;
+    double multiply = hypot(tensor, 110.0 * g->weight_loads) + prologue + 150;
+    double input_bytes =
+        (double)g->input_loads * g->feed.input_rows * 2 * fmax(g->feed.map.chunk, 40);
     double weight_bytes = (double)g->weight_loads * g->weight_stage_bytes;
     double early_bytes = fmin(weight_bytes, (double)t->weight_stages * g->weight_stage_bytes);
     double copied = input_bytes + (t->resident ? 0 : weight_bytes - early_bytes / (double)turns);
     double in_flight =
-        (double)t->input_stages * g->input_stage_bytes + (t->resident ? 0 : early_bytes);
+        (double)t->input_stages * g->feed.stage_bytes + (t->resident ? 0 : early_bytes);
     double copy = copied / fmin(fmin(56, 4400 / fmin(all_groups, units)),
                                 together * in_flight / fmin(1100, copied / 56));
     double issue =
@@ -242,15 +173,16 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
     /* A group that fills the multiprocessor cannot start, nor fetch weights, during the last layer.
      * One that leaves room risks sharing it with a twin while another multiprocessor idles. */
     bool fills = tiling->groups_per_unit == 1 || groups > 1;
-    return 2300 + fmax(work, memory) + 0.25 * fmin(work, memory) +
+    return 2200 + fmax(work, memory) + 0.25 * fmin(work, memory) +
            (fills ? 900 + early_bytes / 100 : 0.08 * work + 0.35 * fmax(work - 9000, 0));
 }
 
 static bool has_registers(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
                           const geometry *g) {
-    const __typeof__(tiling->wgmma) *t = &tiling->wgmma;
+    const kiln_cuda_wgmma_tiling *t = &tiling->wgmma;
     int sums = t->row_blocks * t->tile_columns / 2;
-    int needed = 40 + sums + (conv->residual ? sums / 2 / t->split : 0);
+    int needed = 40 + sums + (conv->residual ? sums / 2 / t->split : 0) +
+                 (conv->prologue ? 16 + 18 * t->row_blocks : 0);
     int limit = 512 / (int)kiln_ceil_div(g->threads * tiling->groups_per_unit, 128) / 8 * 8;
     /* The assembler wants one product to fit before any registers are handed over. */
     return t->tile_columns / 2 + 28 <= limit &&
@@ -262,7 +194,7 @@ static bool has_registers(const kiln_cuda_conv *conv, const kiln_cuda_tiling *ti
 static void propose_occupancies(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                                 kiln_cuda_tiling tiling, kiln_cuda_shortlist *shortlist) {
     static const struct { int fit, launched; } occupancies[] = {{1, 1}, {2, 1}, {2, 2}};
-    __typeof__(tiling.wgmma) *t = &tiling.wgmma;
+    kiln_cuda_wgmma_tiling *t = &tiling.wgmma;
     int previous_groups = 0;
     for (int i = KILN_COUNT_OF(occupancies) - 1; i >= 0; i--) {
         tiling.groups_per_unit = occupancies[i].fit;
@@ -275,11 +207,11 @@ static void propose_occupancies(const kiln_cuda_device *device, const kiln_cuda_
         }
         int64_t room =
             kiln_max(occupancies[i].launched * device->gpu.compute_units / g.column_tiles, 1);
-        int64_t turns = t->split > 1 ? 1 : kiln_ceil_div(g.row_tiles, room);
-        tiling.row_groups = (int)kiln_ceil_div(g.row_tiles, turns);
+        int64_t turns = t->split > 1 ? 1 : kiln_ceil_div(g.feed.tiles, room);
+        tiling.row_groups = (int)kiln_ceil_div(g.feed.tiles, turns);
         int budget = (device->dynamic_shared_bytes + 1024) / tiling.groups_per_unit - 1024;
         if (turns < t->teams || !has_registers(conv, &tiling, &g) ||
-            !kiln_cuda_tensor_map_is_valid(&g.map) ||
+            !kiln_cuda_tensor_map_is_valid(&g.feed.map) ||
             !choose_rings(conv, &tiling, turns, budget, &g) ||
             (tiling.groups_per_unit > 1 && tiling.row_groups == previous_groups))
             continue;
@@ -292,27 +224,14 @@ static void propose_occupancies(const kiln_cuda_device *device, const kiln_cuda_
     }
 }
 
-static bool can_feed(const kiln_cuda_conv *conv, int feed) {
-    const kiln_window *taps = &conv->taps;
-    bool is_strided = taps->stride[0] > 1 || taps->stride[1] > 1;
-    bool is_pointwise = kiln_cuda_tap_count(conv) == 1 && !is_strided && !taps->pad_before[0] &&
-                        !taps->pad_before[1] && conv->out_h == conv->in_h &&
-                        conv->out_w == conv->in_w;
-    if (reach(conv, 0) > 127 || reach(conv, 1) > 127 || (conv->pool > 1 && feed != FEED_PATCH))
-        return false;
-    if (has_halo(feed))
-        return !is_strided && (!is_pointwise || conv->pool > 1) && kiln_cuda_tap_count(conv) <= 49;
-    return (feed == FEED_ROWS) == is_pointwise;
-}
-
 static void propose_shapes(const kiln_cuda_device *device, const kiln_cuda_conv *conv,
                            kiln_cuda_tiling tiling, kiln_cuda_shortlist *shortlist) {
-    __typeof__(tiling.wgmma) *t = &tiling.wgmma;
+    kiln_cuda_wgmma_tiling *t = &tiling.wgmma;
     int blocks = t->team_warpgroups * t->row_blocks, fragments = 4 * blocks * t->tile_columns / 32;
-    int64_t chunks = kiln_ceil_div(conv->in_c, chunk_of(conv));
+    int64_t chunks = kiln_ceil_div(conv->in_c, kiln_cuda_chunk(conv));
     int64_t tiles = kiln_ceil_div(kiln_cuda_pixel_count(conv), 64 * blocks) * conv->groups *
                     kiln_ceil_div(conv->out_c, t->tile_columns);
-    for (t->blocks_across = 1; t->blocks_across <= (t->feed == FEED_PATCH ? blocks : 1);
+    for (t->blocks_across = 1; t->blocks_across <= (t->feed == KILN_CUDA_FEED_PATCH ? blocks : 1);
          t->blocks_across++)
         for (t->split = 1; t->split <= (t->teams == 1 ? 8 : 1); t->split++)
             if (blocks % t->blocks_across == 0 && chunks % t->split == 0 &&
@@ -327,10 +246,10 @@ void kiln_cuda_propose_wgmma(const kiln_cuda_device *device, const kiln_cuda_con
         int teams, team_warpgroups;
     } crews[] = {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 1}, {2, 2}, {3, 1}, {4, 1}};
     kiln_cuda_tiling tiling = {.describe = describe};
-    __typeof__(tiling.wgmma) *t = &tiling.wgmma;
+    kiln_cuda_wgmma_tiling *t = &tiling.wgmma;
     int widest = (int)kiln_min(kiln_round_up(conv->out_c, 32), 256);
-    for (t->feed = FEED_ROWS; t->feed <= FEED_PATCH; t->feed++) {
-        for (size_t i = 0; can_feed(conv, t->feed) && i < KILN_COUNT_OF(crews); i++) {
+    for (t->feed = 0; t->feed < KILN_CUDA_FEED_KINDS; t->feed++) {
+        for (size_t i = 0; kiln_cuda_can_feed(conv, t->feed) && i < KILN_COUNT_OF(crews); i++) {
             t->teams = crews[i].teams;
             t->team_warpgroups = crews[i].team_warpgroups;
             for (t->tile_columns = 32; t->tile_columns <= widest; t->tile_columns += 32)

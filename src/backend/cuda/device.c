@@ -1,6 +1,6 @@
 #include "backend/cuda/device.h"
 
-#include "backend/cuda/conv.h"
+#include "backend/cuda/lower.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/sequence.h"
 
@@ -223,9 +223,9 @@ static void release_pinned(kiln_gpu_device *gpu, void *host) {
 
 const kiln_gpu_driver kiln_cuda_driver = {
     .files = kiln_cuda_files,
-    .has_kernel = kiln_cuda_conv_is_supported,
+    .takes_conv = kiln_cuda_takes_conv,
     .demand = kiln_cuda_conv_demand,
-    .lower = kiln_cuda_conv_lower,
+    .lower = kiln_cuda_lower,
     .compile = compile,
     .load = load,
     .unload = unload,

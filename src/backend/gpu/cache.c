@@ -98,8 +98,7 @@ kiln_gpu_key kiln_gpu_task_key(const kiln_gpu_cache *cache, const kiln_gpu_task 
     XXH128_hash_t hash = {cache->seed};
     for (int i = 0; i < task->candidates.count; i++) {
         const kiln_gpu_kernel *kernel = &task->candidates.items[i];
-        const int launch[] = {kernel->groups, kernel->threads, kernel->shared_bytes,
-                              kernel->cluster};
+        const int launch[] = {kernel->groups, kernel->threads, kernel->shared_bytes};
         mix(&hash, launch, sizeof launch);
         mix(&hash, kernel->file, strlen(kernel->file));
         mix(&hash, kernel->definitions, strlen(kernel->definitions));

@@ -51,10 +51,11 @@ struct kiln_gpu_driver {
     /* Its own kernel files. "prelude.h" is one, and defines the words of the portable kernels. */
     const kiln_embedded_file *files;
 
-    /* Optional: the driver's own kernels. If `has_kernel`, then `demand` gives the layouts and
-     * `lower` must fill the task. It starts with `node`, and may add unclaimed later nodes whose
-     * other inputs are ready by then. */
-    bool (*has_kernel)(const kiln_gpu_device *device, kiln_dtype float_type, const kiln_node *node);
+    /* Optional: the driver's own kernels. `demand` gives the layouts of the convolutions that they
+     * take. `lower` is offered every node. It leaves the task empty, or starts it with that node
+     * and may add unclaimed later ones: a chain that passes one result on, or readers of one input.
+     */
+    bool (*takes_conv)(const kiln_gpu_device *device, kiln_dtype float_type, const kiln_node *node);
     kiln_layout (*demand)(const kiln_node *node, int slot);
     kiln_status (*lower)(const kiln_gpu_lowering *lowering, const kiln_node *node,
                          kiln_gpu_task *task);

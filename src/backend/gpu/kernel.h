@@ -39,14 +39,13 @@ typedef struct kiln_gpu_kernel {
     const char *definitions;                /* #define lines; THREADS is added */
     int groups, threads;                    /* a one-dimensional launch */
     int shared_bytes;                       /* CUDA's dynamic shared memory */
-    int cluster;                            /* CUDA's groups per cluster, or 0 */
     KILN_LIST(kiln_gpu_argument) arguments; /* after those of STEP_PARAMETERS */
     double estimate_us;                     /* the cost model's guess */
     bool is_reserve; /* the last candidate, for when the device refuses all the others */
 } kiln_gpu_kernel;
 
-/* The nodes of one step, and the kernels to choose from. The tuner times every candidate, and
- * without tuning the lowest estimate wins. */
+/* The nodes of one step, and the kernels to choose from. The tuner times as many as it can afford,
+ * in this order. The first has the lowest estimate, and wins without tuning. */
 typedef struct kiln_gpu_task {
     KILN_LIST(const kiln_node *) nodes;
     KILN_LIST(kiln_gpu_kernel) candidates;

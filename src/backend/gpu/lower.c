@@ -12,7 +12,7 @@ typedef struct target {
 
 static bool driver_takes(const target *to, const kiln_node *node) {
     const kiln_gpu_driver *driver = to->device->driver;
-    return driver->has_kernel && driver->has_kernel(to->device, to->float_type, node);
+    return driver->takes_conv && driver->takes_conv(to->device, to->float_type, node);
 }
 
 static kiln_layout demand(const void *user, const kiln_node *node, int slot) {
@@ -47,14 +47,13 @@ void kiln_gpu_sort_candidates(kiln_gpu_task *task) {
 
 static kiln_status make_task(const kiln_gpu_lowering *lowering, const kiln_node *node,
                              kiln_gpu_task *task) {
-    if (driver_takes(lowering->plan->rules.user, node))
+    if (lowering->device->driver->lower)
         KILN_TRY(lowering->device->driver->lower(lowering, node, task));
-    else
+    if (!task->nodes.count)
         KILN_TRY(kiln_gpu_lower_portable(lowering, node, task));
     if (!task->candidates.count)
         return kiln_fail(KILN_UNSUPPORTED, "%s has no kernel for this %s",
                          lowering->device->base.id, kiln_op_info_of(node->op)->name);
-    kiln_gpu_sort_candidates(task);
     return NULL;
 }
 

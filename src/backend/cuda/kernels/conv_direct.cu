@@ -5,7 +5,7 @@
  * of 8 channels, in steps of four vectors, and the steps are dealt out to WARPS_K warps, so that a
  * small map still fills the device. WEIGHT_DEPTH and INPUT_DEPTH steps are in flight at once. */
 #define PIXELS_ARE_ROWS false /* so that a loaded vector is two operands as it stands */
-#include "epilogue.cuh"
+#include "prologue.cuh"
 
 constexpr int V = WARP_COLUMNS / 8, PRODUCTS = WARP_COLUMNS / 16;
 constexpr int VECTORS = ceil_div(IN_C, 8);
@@ -183,6 +183,9 @@ KERNEL run(STEP_PARAMETERS, const ushort *x, CONV_PARAMETERS) {
         added[i] = epilogue.fetch<FINISHED>(pixels, own_fragment(i, pixels));
     }
 
+    const Prologue prologue = BEGIN_PROLOGUE();
+    prologue.warm(pixel_of(first_block, 0).image, pixel_of(first_block + ROW_BLOCKS - 1, 7).image);
+
     alignas(16) float sums[ROW_BLOCKS * 2 * V] = {};
     NO_UNROLL
     for (int base = 0; base < WARP_STEPS; base += WEIGHT_DEPTH) {
@@ -192,6 +195,12 @@ KERNEL run(STEP_PARAMETERS, const ushort *x, CONV_PARAMETERS) {
             if (WARP_STEPS % WEIGHT_DEPTH != 0 && turn >= WARP_STEPS)
                 break;
             Halves<8> *blocks = inputs[slot % INPUT_DEPTH];
+            UNROLL
+            for (int block = 0; PROLOGUE && block < ROW_BLOCKS; block++) {
+                int image = pixel_of(first_block + block, lane_index() / 4).image;
+                int channel = 8 * (4 * (turn * WARPS_K + warp_k) + lane_index() % 4);
+                blocks[block] = prologue.apply<8>(blocks[block], image, channel, epilogue.narrower);
+            }
             UNROLL
             for (int half = 0; half < 2; half++) {
                 UNROLL

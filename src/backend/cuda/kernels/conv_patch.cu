@@ -199,23 +199,25 @@ struct Convolution {
     }
 };
 
-/* One thread's four channels of the window. It slides down RUN outputs, reading each row once. */
+/* One thread's WINDOW_LANES channels of the window. It slides down RUN outputs, reading each row
+ * once. */
 struct Window {
-    static constexpr int QUADS = TILE_COLUMNS / 4, WINDOW_TAPS = WINDOW_SIZE * WINDOW_SIZE;
-    Vector<float, 4> weights[WINDOW_TAPS];
-    Columns<4> columns;
+    static constexpr int V = WINDOW_LANES, PIXEL_THREADS = TILE_COLUMNS / V;
+    static constexpr int WINDOW_TAPS = WINDOW_SIZE * WINDOW_SIZE;
+    Vector<float, V> weights[WINDOW_TAPS];
+    Columns<V> columns;
     int column;
 
     /* A depthwise convolution's `packed` is its column table, then a row of floats per tap. */
     FUNCTION void prepare(const float *packed, int first_column, Pin &pin) {
-        column = first_column + threadIdx.x % QUADS * 4;
+        column = first_column + threadIdx.x % PIXEL_THREADS * V;
         if (WINDOW != WINDOW_DEPTHWISE)
             return;
-        columns = Columns<4>::from(packed + column, COLUMNS);
+        columns = Columns<V>::from(packed + column, COLUMNS);
         columns.pin(pin);
         UNROLL
         for (int tap = 0; tap < WINDOW_TAPS; tap++) {
-            weights[tap] = load<Vector<float, 4>>(packed + (TABLE_ROWS + tap) * COLUMNS + column);
+            weights[tap] = load<Vector<float, V>>(packed + (TABLE_ROWS + tap) * COLUMNS + column);
             pin.add(weights[tap].at[0]);
         }
     }
@@ -223,13 +225,13 @@ struct Window {
     FUNCTION void slide(int top, int left, Tile tile, Epilogue &epilogue) const {
         const ushort *corner = shared + CONV_AT +
                                (top * CONV_W + left) * WINDOW_STRIDE * CONV_PITCH +
-                               threadIdx.x % QUADS * 4;
-        float results[RUN][4];
+                               threadIdx.x % PIXEL_THREADS * V;
+        float results[RUN][V];
         UNROLL
         for (int row = 0; row < (RUN - 1) * WINDOW_STRIDE + WINDOW_SIZE; row++) {
             UNROLL
             for (int across = 0; across < WINDOW_SIZE; across++) {
-                auto cell = load<Halves<4>>(corner + (row * CONV_W + across) * CONV_PITCH);
+                auto cell = load<Halves<V>>(corner + (row * CONV_W + across) * CONV_PITCH);
                 UNROLL
                 for (int down = row % WINDOW_STRIDE; down < WINDOW_SIZE; down += WINDOW_STRIDE) {
                     int output = (row - down) / WINDOW_STRIDE;
@@ -248,10 +250,10 @@ struct Window {
         }
     }
 
-    FUNCTION void add(float (&result)[4], const Halves<4> &cell, int tap) const {
+    FUNCTION void add(float (&result)[V], const Halves<V> &cell, int tap) const {
         UNROLL
-        for (int i = 0; i < 4; i++) {
-            float value = half_at<4>(cell, i);
+        for (int i = 0; i < V; i++) {
+            float value = half_at<V>(cell, i);
             if (WINDOW == WINDOW_MAX)
                 result[i] = tap ? fmaxf(result[i], value) : value;
             else
@@ -260,8 +262,7 @@ struct Window {
     }
 };
 
-KERNEL run(STEP_PARAMETERS, const IN_TYPE *input, CONV_PARAMETERS,
-           const float *__restrict__ window_packed) {
+KERNEL run(STEP_PARAMETERS, const IN_TYPE *input, CONV_PARAMETERS) {
     START_STEP();
     const uint warp = warp_index();
     const int first_column = blockIdx.x % COLUMN_TILES * TILE_COLUMNS;
@@ -269,9 +270,9 @@ KERNEL run(STEP_PARAMETERS, const IN_TYPE *input, CONV_PARAMETERS,
     Convolution convolution;
     Window window;
     convolution.prepare(packed, first_column + warp % WARPS_N * WARP_COLUMNS, pin);
-    window.prepare(window_packed, first_column, pin);
-    if (!NARROW) /* a stem has nothing to wait for, so its first patch had better be on its way too
-                  */
+    window.prepare(static_cast<const float *>(extra), first_column, pin);
+    /* A stem has nothing to wait for, so its first patch had better be on its way too. */
+    if (!NARROW)
         pin.hold(overflow, step);
 
     WAIT_FOR_INPUTS();
@@ -299,8 +300,8 @@ KERNEL run(STEP_PARAMETERS, const IN_TYPE *input, CONV_PARAMETERS,
         if (WINDOW || more)
             __syncthreads();
         NO_UNROLL
-        for (uint run = threadIdx.x / Window::QUADS; WINDOW && run < TILE_H / RUN * TILE_W;
-             run += THREADS / Window::QUADS) {
+        for (uint run = threadIdx.x / Window::PIXEL_THREADS; WINDOW && run < TILE_H / RUN * TILE_W;
+             run += THREADS / Window::PIXEL_THREADS) {
             window.slide(run / TILE_W * RUN, run % TILE_W, tile, epilogue);
         }
     }

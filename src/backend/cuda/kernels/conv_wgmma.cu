@@ -3,45 +3,32 @@
  * tiles of pixels. TEAMS of TEAM_WARPGROUPS take the tiles in turn, so that one team's epilogue
  * hides behind another's products. With SPLIT, a cluster shares one tile and divides its channels.
  *
- * K runs over chunks of CHUNK channels, then taps. FEED says how activations arrive:
- *   FEED_ROWS   a 1x1 convolution's input is already the matrix
- *   FEED_TAPS   the copy engine gathers each tap's pixels: any stride and dilation
- *   FEED_STRIP  each chunk comes once, as a run through the images laid end to end with their
- *               padding, and a tap is an offset into it; the padding's own results are dropped
- *   FEED_PATCH  likewise, as a rectangle made of 8x8 blocks, which suits wide maps and pooling */
+ * K runs over chunks of CHUNK channels, then taps. */
 #define PIXELS_ARE_ROWS true
-#include "epilogue.cuh"
-#include "hopper.cuh"
-
-enum {
-    FEED_ROWS,
-    FEED_TAPS,
-    FEED_STRIP,
-    FEED_PATCH
-};
+#include "feed.cuh"
+#include "prologue.cuh"
 
 constexpr int V = 8;
-constexpr bool HAS_HALO = FEED == FEED_STRIP || FEED == FEED_PATCH;
+
 constexpr int TEAM_WARPS = 4 * TEAM_WARPGROUPS, MATH_WARPS = TEAMS * TEAM_WARPS;
-constexpr int TILE_BLOCKS = TEAM_WARPGROUPS * ROW_BLOCKS; /* of 64 pixels */
-constexpr int BLOCKS_DOWN = TILE_BLOCKS / BLOCKS_ACROSS;
 constexpr int COLUMN_TILES = COLUMNS / TILE_COLUMNS;
 constexpr int ALL_CHUNKS = ceil_div(IN_C, CHUNK), CHUNKS = ALL_CHUNKS / SPLIT;
-constexpr int ROW_BYTES = 2 * CHUNK, TAP_BYTES = TILE_COLUMNS * ROW_BYTES;
+constexpr int TAP_BYTES = TILE_COLUMNS * ROW_BYTES;
 /* A weight stage holds STAGE_TAPS taps of one chunk: more than one where a tap is over too quickly
  * to pay for its barriers. */
 constexpr int WEIGHT_BYTES = STAGE_TAPS * TAP_BYTES, CHUNK_STAGES = TAPS / STAGE_TAPS;
-constexpr int INPUT_BYTES = INPUT_ROWS * ROW_BYTES;
-constexpr int INPUT_STAGE_BYTES = ceil_div(INPUT_BYTES, 1024) * 1024;
 /* A fragment is 16 pixels by 32 columns: what a warp finishes at once. */
 constexpr int ROW_FRAGMENTS = TILE_COLUMNS / 32, WARP_FRAGMENTS = ROW_BLOCKS * ROW_FRAGMENTS;
 constexpr int GROUP_FRAGMENTS = TEAM_WARPS * WARP_FRAGMENTS / SPLIT;
 constexpr int OWN_FRAGMENTS = ceil_div(GROUP_FRAGMENTS, TEAM_WARPS);
 constexpr int FRAGMENT_BYTES = 16 * 32 * 4;
 
+/* Whether any stage is filled twice. If not, nothing need wait for products until the last. */
+constexpr bool REFILLS =
+    !RESIDENT || ceil_div(ROW_TILES, ROW_GROUPS) * CHUNKS * CHUNK_COPIES > INPUT_STAGES;
+
 using InputRing = Ring<INPUT_STAGES>;
 using WeightRing = Ring<RESIDENT ? 1 : WEIGHT_STAGES>; /* resident weights come once, and stay */
-using InputMatrix = SharedMatrix<ROW_BYTES, (FEED == FEED_PATCH ? GRID_W : 8) * ROW_BYTES>;
 using WeightMatrix = SharedMatrix<ROW_BYTES, 8 * ROW_BYTES>;
 
 /* Offsets in shared memory. */
@@ -52,8 +39,6 @@ constexpr int INPUT_RING_AT = TABLE_AT + TABLE_ROWS * TILE_COLUMNS * 4;
 constexpr int WEIGHT_RING_AT = INPUT_RING_AT + InputRing::BARRIER_BYTES;
 constexpr int PARTS_BARRIER_AT = WEIGHT_RING_AT + WeightRing::BARRIER_BYTES;
 static_assert(PARTS_BARRIER_AT + 8 <= SHARED_BYTES, "the launch gives too little shared memory");
-
-extern __shared__ __align__(1024) uchar shared[];
 
 /* This group's share of the convolution. */
 struct Share {
@@ -68,27 +53,6 @@ struct Share {
     }
 };
 
-/* The pixel of a row of a tile. A strip runs over a grid of GRID_H by GRID_W places per image. */
-FUNCTION Pixel pixel_of(uint tile, uint row) {
-    uint index = tile * 64 * TILE_BLOCKS + row;
-    if (FEED == FEED_STRIP)
-        return Pixel::at(index / (GRID_H * GRID_W), index / GRID_W % GRID_H, index % GRID_W);
-    if (FEED != FEED_PATCH)
-        return Pixel::at(index);
-    constexpr int ACROSS = ceil_div(OUT_W, 8 * BLOCKS_ACROSS),
-                  DOWN = ceil_div(OUT_H, 8 * BLOCKS_DOWN);
-    return Pixel::at(tile / (ACROSS * DOWN),
-                     8 * (tile / ACROSS % DOWN * BLOCKS_DOWN + row / 64 / BLOCKS_ACROSS) +
-                         row / 8 % 8,
-                     8 * (tile % ACROSS * BLOCKS_ACROSS + row / 64 % BLOCKS_ACROSS) + row % 8);
-}
-
-/* Where a block of 64 pixels starts in an input stage, in rows. */
-FUNCTION int first_row_of(uint block) {
-    return FEED == FEED_PATCH ? 8 * (block / BLOCKS_ACROSS * GRID_W + block % BLOCKS_ACROSS)
-                              : 64 * block;
-}
-
 /* Calls `wait` as late as it can: with the first copy's place worked out. */
 template <typename Wait>
 FUNCTION void feed_inputs(const Share &share, const TensorMap &map, Wait wait) {
@@ -98,24 +62,17 @@ FUNCTION void feed_inputs(const Share &share, const TensorMap &map, Wait wait) {
     NO_UNROLL
     for (int turn = 0; turn < share.tile_count; turn++) {
         Pixel first = pixel_of(share.tile(turn), 0);
-        int x = first.x * STRIDE_W - PAD_W, y = first.y * STRIDE_H - PAD_H;
+
         NO_UNROLL
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             int channel = first_channel + chunk * CHUNK;
             NO_UNROLL
-            for (uint tap = 0; tap < (HAS_HALO ? 1 : TAPS); tap++) {
+            for (uint tap = 0; tap < CHUNK_COPIES; tap++) {
                 uint to = share.memory + ring.stage * INPUT_STAGE_BYTES;
                 if (turn == 0 && chunk == 0 && tap == 0)
                     wait();
-                ring.fill(INPUT_BYTES, [&](uint barrier) {
-                    if (FEED == FEED_ROWS)
-                        copy_box(to, barrier, map, channel, first.index, 0, 0);
-                    else if (FEED == FEED_PATCH)
-                        copy_box(to, barrier, map, channel, x, y, first.image);
-                    else
-                        copy_run(to, barrier, map, channel, x, y, first.image,
-                                 tap % KERNEL_W * DILATION_W, tap / KERNEL_W * DILATION_H);
-                });
+                ring.fill(INPUT_BYTES,
+                          [&](uint barrier) { copy_input(to, barrier, map, first, channel, tap); });
             }
         }
     }
@@ -140,6 +97,39 @@ FUNCTION void feed_weights(const Share &share, const float *packed) {
     }
 }
 
+/* Takes a warp's rows of a tile through the prologue, and so into registers. */
+struct RowPrologue {
+    Prologue prologue;
+    Narrower &narrower;
+    int first_channel, first_row, images[ROW_BLOCKS][2];
+
+    FUNCTION void prepare(int tile, uint warp) {
+        first_row = 64 * (warp / 4 * ROW_BLOCKS) + warp % 4 * 16;
+        UNROLL
+        for (int block = 0; block < ROW_BLOCKS; block++) {
+            uint row = first_row + 64 * block;
+            images[block][0] = pixel_of(tile, row + lane_index() / 4).image;
+            images[block][1] = pixel_of(tile, row + lane_index() / 4 + 8).image;
+        }
+        prologue.warm(pixel_of(tile, first_row).image,
+                      pixel_of(tile, first_row + 64 * (ROW_BLOCKS - 1) + 15).image);
+    }
+
+    FUNCTION Halves<8> square(uint stage, int block, int chunk, int k) const {
+        uint row = first_row + 64 * block + lane_index() % 16;
+        Halves<8> square = load_square<false>(
+            swizzled<ROW_BYTES>(shared_address(shared) + stage * INPUT_STAGE_BYTES +
+                                row * ROW_BYTES + 2 * k + lane_index() / 16 * 16));
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            int channel = first_channel + chunk * CHUNK + k + i / 2 * 8 + lane_index() % 4 * 2;
+            square.at[i] =
+                prologue.apply<2>({{square.at[i]}}, images[block][i % 2], channel, narrower).at[0];
+        }
+        return square;
+    }
+};
+
 /* One warpgroup's products over one tile. */
 struct Multiplier {
     InputMatrix input_stages;
@@ -147,31 +137,42 @@ struct Multiplier {
     InputRing inputs;
     WeightRing weights;
     int warpgroup;
+    RowPrologue &prologue;
     uint used_input = 0, used_weights = 0; /* the empty barriers of what the last batch reads */
 
     FUNCTION void release() const {
         bool is_leader = is_elected();
-        if (used_input && is_leader)
+        if (REFILLS && used_input && is_leader)
             barrier_arrive(used_input);
         if (!RESIDENT && used_weights && is_leader)
             barrier_arrive(used_weights);
     }
 
     template <int DEPTH>
-    FUNCTION void tap(float (&sums)[WARP_FRAGMENTS * 16], InputMatrix a, WeightMatrix b,
+    FUNCTION void tap(float (&sums)[WARP_FRAGMENTS * 16], InputMatrix a, WeightMatrix b, int chunk,
                       bool accumulate) {
+        constexpr int PRODUCTS = DEPTH / 16 * ROW_BLOCKS;
+        Halves<8> squares[PRODUCTS];
         UNROLL
-        for (int k = 0; k < DEPTH; k += 16) {
-            UNROLL
-            for (int block = 0; block < ROW_BLOCKS; block++) {
-                InputMatrix rows = a.plus(first_row_of(warpgroup * ROW_BLOCKS + block), ROW_BYTES);
-                start_product(&sums[block * ROW_FRAGMENTS * 16], rows.descriptor(2 * k),
-                              b.descriptor(2 * k), accumulate || k > 0);
-            }
+        for (int i = 0; PROLOGUE && i < PRODUCTS; i++) {
+            squares[i] = prologue.square(inputs.stage, i % ROW_BLOCKS, chunk, i / ROW_BLOCKS * 16);
+        }
+        if (PROLOGUE)
+            open_products();
+        UNROLL
+        for (int i = 0; i < PRODUCTS; i++) {
+            const int block = i % ROW_BLOCKS, k = i / ROW_BLOCKS * 16;
+            float *own = &sums[block * ROW_FRAGMENTS * 16];
+            InputMatrix rows = a.plus(first_row_of(warpgroup * ROW_BLOCKS + block), ROW_BYTES);
+            if (PROLOGUE)
+                start_product(own, squares[i], b.descriptor(2 * k), accumulate || k > 0);
+            else
+                start_product(own, rows.descriptor(2 * k), b.descriptor(2 * k),
+                              accumulate || k > 0);
         }
     }
 
-    /* One weight stage's products, as a batch. The batch before it is then over. */
+    /* One weight stage's products, as a batch. The stages of the batch before it are then free. */
     template <int DEPTH>
     FUNCTION void batch(float (&sums)[WARP_FRAGMENTS * 16], int chunk, uint index) {
         bool new_input = !HAS_HALO || index == 0,
@@ -183,18 +184,21 @@ struct Multiplier {
             barrier_wait(inputs.full(), inputs.parity);
         if (!RESIDENT)
             barrier_wait(weights.full(), weights.parity);
-        open_products();
+        if (!PROLOGUE)
+            open_products();
         UNROLL
         for (uint i = 0; i < STAGE_TAPS; i++) {
             uint down =
                 STAGE_TAPS == 1 ? index / KERNEL_W : index * (STAGE_TAPS / KERNEL_W) + i / KERNEL_W;
             uint across = (STAGE_TAPS == 1 ? index : i) % KERNEL_W;
-            uint shift = HAS_HALO ? down * DILATION_H * GRID_W + across * DILATION_W : 0;
-            tap<DEPTH>(sums, a.plus(shift, ROW_BYTES), b.plus(i, TAP_BYTES),
-                       i > 0 || index > 0 || chunk > 0);
+            tap<DEPTH>(sums, a.plus(rows_to_tap(down, across), ROW_BYTES), b.plus(i, TAP_BYTES),
+                       chunk, i > 0 || index > 0 || chunk > 0);
         }
         commit_products();
-        wait_for_products<1>();
+        if (PROLOGUE) /* the next batch needs the registers */
+            wait_for_products<0>();
+        else if (REFILLS)
+            wait_for_products<1>();
         release();
         used_input = ends_input ? inputs.empty() : 0;
         used_weights = weights.empty();
@@ -213,7 +217,7 @@ struct Multiplier {
     /* Starts all of a tile's products. The last batch is still running when this returns. */
     FUNCTION void start(float (&sums)[WARP_FRAGMENTS * 16], int turn) {
         constexpr int LAST_DEPTH = SPLIT > 1 ? CHUNK : ceil_div((IN_C - 1) % CHUNK + 1, 16) * 16;
-        inputs.seek(turn * CHUNKS * (HAS_HALO ? 1 : TAPS));
+        inputs.seek(turn * CHUNKS * CHUNK_COPIES);
         weights.seek(turn * CHUNKS * CHUNK_STAGES);
         NO_UNROLL
         for (int index = 0; index < CHUNKS - (LAST_DEPTH < CHUNK); index++) {
@@ -277,7 +281,8 @@ FUNCTION int own_fragment(const Share &share, int tile, uint warp, uint i, Pixel
     return i % ROW_FRAGMENTS * 32 + lane_index() % 4 * V;
 }
 
-FUNCTION void compute_tiles(const Share &share, int team, int warp, Epilogue &epilogue) {
+FUNCTION void compute_tiles(const Share &share, int team, int warp, Prologue prologue,
+                            Epilogue &epilogue) {
     constexpr int TURN_THREADS = 2 * 32 * TEAM_WARPS; /* the team that gives way, and the next */
     const int first_column = share.column_tile * TILE_COLUMNS;
     if (RESIDENT)
@@ -293,12 +298,16 @@ FUNCTION void compute_tiles(const Share &share, int team, int warp, Epilogue &ep
             added[i] = epilogue.fetch<V>(pixels, first_column + column);
         }
 
+        RowPrologue rows = {prologue, epilogue.narrower, int(share.rank * CHUNKS * CHUNK)};
+        rows.prepare(tile, warp);
+
         float sums[WARP_FRAGMENTS * 16];
         Multiplier multiplier = {InputMatrix::at(share.memory),
                                  WeightMatrix::at(share.memory + WEIGHTS_AT),
                                  {share.memory + INPUT_RING_AT},
                                  {share.memory + WEIGHT_RING_AT},
-                                 int(uint(warp) / 4)};
+                                 int(uint(warp) / 4),
+                                 rows};
         if (TEAMS > 1 && turn > 0)
             asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(TURN_THREADS) : "memory");
         multiplier.start(sums, turn);
@@ -323,9 +332,9 @@ FUNCTION void compute_tiles(const Share &share, int team, int warp, Epilogue &ep
 
 FUNCTION void prepare_barriers(uint memory) {
     constexpr int STAGES = (PARTS_BARRIER_AT - INPUT_RING_AT) / 16;
-    for (int stage = threadIdx.x; stage < STAGES; stage += THREADS) {
-        barrier_init(memory + INPUT_RING_AT + 16 * stage, 1);
-        barrier_init(memory + INPUT_RING_AT + 16 * stage + 8, TEAM_WARPS);
+    if (threadIdx.x < STAGES) {
+        barrier_init(memory + INPUT_RING_AT + 16 * threadIdx.x, 1);
+        barrier_init(memory + INPUT_RING_AT + 16 * threadIdx.x + 8, TEAM_WARPS);
     }
     if (SPLIT > 1 && threadIdx.x == 0) {
         barrier_init(memory + PARTS_BARRIER_AT, 1 + 32 * TEAM_WARPS);
@@ -369,7 +378,7 @@ KERNEL CLUSTER run(STEP_PARAMETERS, const __grid_constant__ TensorMap input, CON
         asm volatile("bar.sync %0, %1;" ::"n"(1 + TEAMS), "n"(32 * MATH_WARPS) : "memory");
         WAIT_FOR_INPUTS();
         Epilogue epilogue = BEGIN_EPILOGUE();
-        compute_tiles(share, warp / TEAM_WARPS, warp % TEAM_WARPS, epilogue);
+        compute_tiles(share, warp / TEAM_WARPS, warp % TEAM_WARPS, BEGIN_PROLOGUE(), epilogue);
         if (epilogue.narrower.overflowed())
             REPORT_OVERFLOW();
     }

@@ -6,18 +6,33 @@
 #include "activation.h"
 #include "mma.cuh"
 
-/* `packed` is the column table (scales, biases, slopes: COLUMNS floats each), then the weights. */
+/* `packed` is the column table (scales, biases, slopes: COLUMNS floats each), then the weights.
+ * `extra` is the operand of a prologue or a window. */
 #define CONV_PARAMETERS                                                             \
     const float *__restrict__ packed, const RESIDUAL_TYPE *residual, OUT_TYPE *out, \
-        OUT_TYPE *out1, OUT_TYPE *out2, OUT_TYPE *out3
+        OUT_TYPE *out1, OUT_TYPE *out2, OUT_TYPE *out3, const void *extra
 #define CONV_OUTPUTS residual, out, out1, out2, out3
 
 constexpr int COLUMNS = GROUPS * GROUP_COLUMNS;
 constexpr int TABLE_ROWS = 3;
 constexpr int TAPS = KERNEL_H * KERNEL_W;
 
-constexpr __device__ int ceil_div(int value, int divisor) {
-    return (value + divisor - 1) / divisor;
+/* Channels `first` to `first + 7` of an input pixel. Those from IN_C on may hold anything in
+ * memory, and become zeros. */
+FUNCTION Halves<8> real_channels(Halves<8> halves, int first) {
+    if (IN_C % 8 != 0 && first + 8 > IN_C) {
+        UNROLL
+        for (int i = IN_C % 8 / 2; i < 4; i++) {
+            halves.at[i] &= 2 * i < IN_C % 8 ? 0xffff : 0;
+        }
+    }
+    return halves;
+}
+
+/* Of 2 * V sums in the order that the products leave them: the one for this lane's pixel `half` and
+ * its channel i. */
+FUNCTION float sum_at(const float *sums, int half, int i) {
+    return sums[i / 2 * 4 + (PIXELS_ARE_ROWS ? half * 2 + i % 2 : i % 2 * 2 + half)];
 }
 
 /* A place in the convolution's output. The compiler drops whichever form goes unused. */
@@ -152,7 +167,7 @@ struct Epilogue {
         UNROLL
         for (int i = 0; i < V; i++) {
             values[i] = yolo(values[i], column + i);
-            floats.at[i] = poisoned ? __int_as_float(0x7fc00000) : values[i];
+            floats.at[i] = poisoned ? POISON : values[i];
         }
         OUT_TYPE *address = address_of(pixel, column);
         bool real = is_real(pixel, column);

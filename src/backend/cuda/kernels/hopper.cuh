@@ -1,13 +1,11 @@
 /* Hopper's asynchronous parts: barriers in shared memory, the copy engine, clusters, and the matrix
  * product of a warpgroup. Shared memory is named by 32-bit addresses throughout. */
 
+#include "mma.cuh"
+
 struct alignas(64) TensorMap {
     ulong opaque[16];
 };
-
-FUNCTION uint shared_address(const void *pointer) {
-    return __cvta_generic_to_shared(pointer);
-}
 
 FUNCTION void barrier_init(uint barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
@@ -38,11 +36,11 @@ FUNCTION void barrier_wait_for_cluster(uint barrier, uint parity) {
     BARRIER_WAIT(".acquire.cluster");
 }
 
-/* Makes new barriers, and all else written so far, visible to the group or to its whole cluster. */
+/* Makes new barriers visible to the group, or to its whole cluster. */
 template <bool CLUSTER> FUNCTION void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     if (CLUSTER)
-        asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+        asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
     else
         __syncthreads();
 }
@@ -138,6 +136,11 @@ FUNCTION void send_floats(uint to, uint barrier, const float *four) {
                  : "memory");
 }
 
+/* Where the copy engine puts what would lie at `address`, in a matrix of such rows. */
+template <int ROW_BYTES> FUNCTION uint swizzled(uint address) {
+    return address ^ (address / 8 & (ROW_BYTES - 16));
+}
+
 /* A swizzled matrix in shared memory, whose rows hold ROW_BYTES of K and come in groups of eight.
  * The swizzle is a function of the address alone, so a matrix may start at any row. */
 template <int ROW_BYTES, int GROUP_BYTES> struct SharedMatrix {
@@ -158,36 +161,24 @@ template <int ROW_BYTES, int GROUP_BYTES> struct SharedMatrix {
     }
 };
 
-// clang-format off
-#define SUMS4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS16(i) SUMS4(i), SUMS4(i + 4), SUMS4(i + 8), SUMS4(i + 12)
-#define SUMS_32 SUMS16(0)
-#define SUMS_64 SUMS_32, SUMS16(16)
-#define SUMS_96 SUMS_64, SUMS16(32)
-#define SUMS_128 SUMS_96, SUMS16(48)
-#define SUMS_160 SUMS_128, SUMS16(64)
-#define SUMS_192 SUMS_160, SUMS16(80)
-#define SUMS_224 SUMS_192, SUMS16(96)
-#define SUMS_256 SUMS_224, SUMS16(112)
-#define NAMES_32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
-#define NAMES_64 NAMES_32 ",%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
-#define NAMES_96 NAMES_64 ",%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50"
-#define NAMES_128 NAMES_96 ",%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
-#define NAMES_160 NAMES_128 ",%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82"
-#define NAMES_192 NAMES_160 ",%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
-#define NAMES_224 NAMES_192 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114"
-#define NAMES_256 NAMES_224 ",%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
-#define WARPGROUP_PRODUCT_OF(n)                                                                   \
-    asm volatile("{.reg .pred add; setp.ne.b32 add, %2, 0;"                                       \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" NAMES_##n "}, %0, %1, " \
-                 "add, 1, 1, 0, 0;}"                                                              \
-                 : "+l"(pixels), "+l"(weights), "+r"(accumulate), SUMS_##n)
-#define WARPGROUP_PRODUCT(n) WARPGROUP_PRODUCT_OF(n)
-// clang-format on
+/* The host spells out what depends on a product's width: PRODUCT_SHAPE, PRODUCT_SUMS, and the names
+ * of the sums and of the operands after them. */
+#define START_PRODUCT(rows, transposes, ...)                                                      \
+    asm volatile("{.reg .pred add; setp.ne.b32 add, " OPERAND_0 ", 0; "                           \
+                 "wgmma.mma_async.sync.aligned." PRODUCT_SHAPE ".f32.f16.f16 {" PRODUCT_SUM_NAMES \
+                 "}, " rows ", " OPERAND_1 ", add, 1, 1, " transposes ";}"                        \
+                 : PRODUCT_SUMS                                                                   \
+                 : "r"(accumulate), "l"(columns), __VA_ARGS__)
 
-/* Starts 64 pixels by TILE_COLUMNS columns, over 16 values of K. */
-FUNCTION void start_product(float *sums, ulong pixels, ulong weights, int accumulate) {
-    WARPGROUP_PRODUCT(TILE_COLUMNS);
+/* Starts a product of 64 rows, over 16 values of K. The columns are in shared memory, and the rows
+ * there too or in registers, which must not change until it is over. */
+FUNCTION void start_product(float *sums, ulong rows, ulong columns, int accumulate) {
+    START_PRODUCT(OPERAND_2, "0, 0", "l"(rows));
+}
+
+FUNCTION void start_product(float *sums, const Halves<8> &rows, ulong columns, int accumulate) {
+    START_PRODUCT("{" OPERAND_2 "," OPERAND_3 "," OPERAND_4 "," OPERAND_5 "}", "0", "r"(rows.at[0]),
+                  "r"(rows.at[1]), "r"(rows.at[2]), "r"(rows.at[3]));
 }
 
 FUNCTION void open_products() {

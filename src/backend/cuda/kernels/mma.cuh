@@ -1,10 +1,16 @@
-/* Halves, vectors and the warp-wide matrix product that the convolutions are built from.
+/* Halves, vectors and the warp-wide matrix product that the tensor-core kernels are built from.
  *
  * A product has 16 rows and 8 columns, of which lane 4 * g + t holds rows g and g + 8 and columns
  * 2 * t and 2 * t + 1. Pixels lie along one side and output channels along the other. The packer
  * orders the channels so that a lane's results from V / 2 neighbouring products are V consecutive
  * ones, and orders K so that a lane's operands are consecutive channels too. So operands and
  * results move between registers and memory as whole vectors. */
+
+#define POISON as_float(0x7fc00000u) /* a NaN, for results that follow an overflow */
+
+constexpr __device__ int ceil_div(int value, int divisor) {
+    return (value + divisor - 1) / divisor;
+}
 
 template <typename T, int COUNT>
 struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Vector {
@@ -16,6 +22,10 @@ template <int V> using Halves = Vector<uint, V / 2>;
 
 template <typename V> FUNCTION V load(const void *address) {
     return *static_cast<const V *>(address);
+}
+
+FUNCTION uint shared_address(const void *pointer) {
+    return __cvta_generic_to_shared(pointer);
 }
 
 FUNCTION int lane_index() {
@@ -38,10 +48,13 @@ template <int V> FUNCTION float half_at(const Halves<V> &halves, int i) {
 struct Narrower {
     uint sum = 0;
 
-    FUNCTION uint pair(float low, float high) {
-        uint halves = pack_halves(low, high);
+    FUNCTION uint check(uint halves) {
         asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(halves), "r"(0));
         return halves;
+    }
+
+    FUNCTION uint pair(float low, float high) {
+        return check(pack_halves(low, high));
     }
 
     FUNCTION uint single(float value) {
@@ -65,18 +78,6 @@ struct Narrower {
         return sum != 0;
     }
 };
-
-/* Channels `first` to `first + 7` of a pixel. Those from IN_C on may hold anything in memory, and
- * become zeros. */
-FUNCTION Halves<8> real_channels(Halves<8> halves, int first) {
-    if (IN_C % 8 != 0 && first + 8 > IN_C) {
-        UNROLL
-        for (int i = IN_C % 8 / 2; i < 4; i++) {
-            halves.at[i] &= 2 * i < IN_C % 8 ? 0xffff : 0;
-        }
-    }
-    return halves;
-}
 
 /* Stores under a predicate. Given an `if`, the compiler would branch around all the arithmetic that
  * leads here, and so could not interleave one pixel's with the next. */
@@ -112,10 +113,20 @@ FUNCTION void multiply(float *sums, const Halves<8> &a, const uint *b) {
 #endif
 }
 
-/* Of 2 * V sums in the order that the products leave them: the one for this lane's pixel `half` and
- * its channel i. */
-FUNCTION float sum_at(const float *sums, int half, int i) {
-    return sums[i / 2 * 4 + (PIXELS_ARE_ROWS ? half * 2 + i % 2 : i % 2 * 2 + half)];
+/* A square of 16 by 16 halves from shared memory, as multiply's `a`. Lane 8 * q + r gives the
+ * address of line r of quarter q, and with TRANSPOSED the lines are columns. */
+template <bool TRANSPOSED> FUNCTION Halves<8> load_square(uint address) {
+#define LOAD_SQUARE(how)                                                                          \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0,%1,%2,%3}, [%4];"           \
+                 : "=r"(square.at[0]), "=r"(square.at[1]), "=r"(square.at[2]), "=r"(square.at[3]) \
+                 : "r"(address)                                                                   \
+                 : "memory")
+    Halves<8> square;
+    if constexpr (TRANSPOSED)
+        LOAD_SQUARE(".trans");
+    else
+        LOAD_SQUARE("");
+    return square;
 }
 
 /* Keeps work above WAIT_FOR_INPUTS, where it is free. Left alone, the assembler sinks each load and
