@@ -94,7 +94,7 @@ check_wheel() {
 check_git_url() {
     wheel/bin/pip uninstall --quiet --yes kiln-nn
     CMAKE_ARGS=-DCMAKE_C_FLAGS_RELEASE=-O0 wheel/bin/pip install --quiet --no-compile \
-        "kiln-nn @ git+file://$repository"
+        "git+file://$repository"
     check_program wheel/bin/kiln
     KILN_PROGRAM=wheel/bin/kiln wheel/bin/python -m pytest -q \
         "$repository/tests/python/test_vision_binding.py"
