@@ -68,13 +68,8 @@ INLINE vec merge(kiln_reduce_kind kind, vec total, vec x) {
 /* Gives every lane the merger of them all. */
 INLINE vec merge_lanes(kiln_reduce_kind kind, vec x) {
     UNROLL
-    for (int distance = LANES / 2; distance > 0; distance /= 2) {
-        vec swapped = x;
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            swapped[i] = x[i ^ distance];
-        x = merge(kind, x, swapped);
-    }
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        x = merge(kind, x, vec_permute(x, vec_lane_numbers() ^ distance));
     return vec_splat(x[0]);
 }
 
