@@ -185,7 +185,7 @@ def main() -> int:
     )
     parser.add_argument("--device", choices=["opencl", "cuda"], default="opencl")
     parser.add_argument("--operators", default="fullyconnected,gemm,conv")
-    parser.add_argument("--batches", default="1,2,4", help="of the fully connected layers")
+    parser.add_argument("--batches", default="1,2,3,4", help="of the fully connected layers")
     parser.add_argument("--convolutions", type=Path, help="a folder of nntest's JSON files")
     parser.add_argument("--no-tune", action="store_true")
     parser.add_argument("--kiln", default=str(Path(__file__).parents[1] / "build" / "kiln"))

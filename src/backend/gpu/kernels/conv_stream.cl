@@ -48,9 +48,11 @@ KERNEL run(PARAMETERS) {
             LOAD(&x[i / ROWS][i % ROWS], X, row * X_S0 + input_offset(k), 1,
                  DEPTH == STREAMED || k < DEPTH);
         }
+        /* A compiler moves a conditional load behind the arithmetic. Where there is much of that,
+         * the last turn loads its own weights again instead. */
         const bool has_next = start + AHEAD * ALONG < STREAMED;
-        if (has_next)
-            load_weights(IN_CONTEXT, next, column, start + AHEAD * ALONG + PART);
+        if (has_next || (TURNS > 4 && ROWS > 2))
+            load_weights(IN_CONTEXT, next, column, start + (has_next ? AHEAD * ALONG : 0) + PART);
         EACH (i, AHEAD) {
             EACH (j, ROWS * WIDTH)
                 sums[j] += x[i][j / WIDTH] * weights[i][j % WIDTH];
