@@ -13,7 +13,7 @@ enum {
     FOLDING_PER_CONSTANT_BYTE = 4,
 };
 
-static kiln_tensor *placeholder(kiln_builder *b) {
+kiln_tensor *kiln_builder_placeholder(kiln_builder *b) {
     b->placeholder = (kiln_tensor){.id = -1, .shape = KILN_SHAPE(1, 1, 1, 1)};
     return &b->placeholder;
 }
@@ -33,7 +33,7 @@ kiln_tensor *kiln_builder_fail(kiln_builder *b, const char *format, ...) {
         b->status = kiln_vfail(KILN_BAD_INPUT, format, arguments);
         va_end(arguments);
     }
-    return placeholder(b);
+    return kiln_builder_placeholder(b);
 }
 
 kiln_status kiln_builder_take_status(kiln_builder *b) {
@@ -88,7 +88,7 @@ void kiln_name_tensor(kiln_builder *b, const char *name, kiln_tensor *tensor) {
 
 kiln_tensor *kiln_add_input(kiln_builder *b, const char *name, kiln_dtype dtype, kiln_shape shape) {
     if (b->status)
-        return placeholder(b);
+        return kiln_builder_placeholder(b);
     kiln_port port;
     b->status = kiln_graph_add_tensor(b->graph, dtype, &shape, &port.tensor);
     if (!b->status && kiln_shape_elements(&shape) == 0)
@@ -97,7 +97,7 @@ kiln_tensor *kiln_add_input(kiln_builder *b, const char *name, kiln_dtype dtype,
     port.name = name_tensor(b, name, port.tensor);
     if (port.name)
         b->status = KILN_APPEND(&b->graph->arena, b->graph->inputs, port);
-    return b->status ? placeholder(b) : port.tensor;
+    return b->status ? kiln_builder_placeholder(b) : port.tensor;
 }
 
 void kiln_add_output(kiln_builder *b, const char *name, kiln_tensor *tensor) {
@@ -111,7 +111,7 @@ kiln_tensor *kiln_add_constant(kiln_builder *b, kiln_dtype dtype, kiln_shape sha
     kiln_tensor *tensor;
     if (b->status ||
         !kiln_builder_check(b, kiln_graph_add_constant(b->graph, dtype, &shape, &tensor)))
-        return placeholder(b);
+        return kiln_builder_placeholder(b);
     if (tensor->values->size)
         memcpy(tensor->values->data, values, tensor->values->size);
     b->constant_bytes += (int64_t)tensor->values->size;
@@ -124,7 +124,7 @@ kiln_tensor *kiln_add_weights(kiln_builder *b, kiln_dtype dtype, kiln_shape shap
     dtype = values ? dtype : KILN_FLOAT32;
     if (b->status ||
         !kiln_builder_check(b, kiln_graph_add_tensor(b->graph, dtype, &shape, &tensor)))
-        return placeholder(b);
+        return kiln_builder_placeholder(b);
     if (values && values->size != kiln_tensor_bytes(tensor))
         return kiln_builder_fail(b, "%s values of shape %s take %zu bytes, but there are %zu",
                                  kiln_dtype_name(dtype), kiln_shape_name(&shape).text,
@@ -214,7 +214,7 @@ static kiln_status append_node(kiln_graph *graph, kiln_node *node) {
 static void emit(kiln_builder *b, kiln_op op, const kiln_attrs *attrs, kiln_activation activation,
                  kiln_tensor *const *inputs, int input_count, kiln_tensor **out_outputs) {
     for (int i = 0; i < KILN_MAX_NODE_OUTPUTS; i++)
-        out_outputs[i] = placeholder(b);
+        out_outputs[i] = kiln_builder_placeholder(b);
     kiln_node *node;
     if (b->status || !kiln_builder_check(
                          b, kiln_graph_make_node(b->graph, op, attrs, inputs, input_count, &node)))

@@ -23,6 +23,8 @@ typedef struct kiln_builder {
 bool kiln_builder_check(kiln_builder *b, kiln_status status);
 /* Records a KILN_BAD_INPUT failure and returns the placeholder. */
 kiln_tensor *kiln_builder_fail(kiln_builder *b, const char *format, ...) KILN_PRINTF(2);
+/* For a function that finds that the builder has already failed. */
+kiln_tensor *kiln_builder_placeholder(kiln_builder *b);
 kiln_status kiln_builder_take_status(kiln_builder *b);
 
 /* Starts a source layer, which the nodes made from here on stand for. Strings are copied, here and

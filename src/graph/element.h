@@ -72,6 +72,16 @@ static inline int64_t kiln_floor_div(int64_t value, int64_t positive_divisor) {
     return value / positive_divisor - (value % positive_divisor < 0);
 }
 
+/* The greatest, which is not negative. */
+static inline int64_t kiln_common_divisor(int64_t a, int64_t b) {
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a < 0 ? -a : a;
+}
+
 static inline int64_t kiln_clamp_index(int64_t index, int64_t size) {
     return kiln_min(kiln_max(index, 0), size - 1);
 }

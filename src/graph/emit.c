@@ -11,13 +11,8 @@ static bool check_axis(kiln_builder *b, const kiln_tensor *x, int axis) {
     return !b->status;
 }
 
-/* What a call returns once the builder has failed. */
-static kiln_tensor *failed(kiln_builder *b) {
-    return kiln_builder_fail(b, "an earlier step failed");
-}
-
 static kiln_tensor *unchanged(kiln_builder *b, kiln_tensor *x) {
-    return b->status ? failed(b) : x;
+    return b->status ? kiln_builder_placeholder(b) : x;
 }
 
 kiln_window kiln_square_window(int size, int stride, int pad) {
@@ -33,7 +28,7 @@ kiln_tensor *kiln_emit_conv(kiln_builder *b, kiln_tensor *x, kiln_tensor *weight
 kiln_tensor *kiln_emit_dense(kiln_builder *b, kiln_tensor *x, int axis, kiln_tensor *weights,
                              kiln_tensor *bias_or_null) {
     if (!check_axis(b, x, axis))
-        return failed(b);
+        return kiln_builder_placeholder(b);
     int64_t depth = kiln_shape_span(&x->shape, axis, x->shape.rank);
     int64_t weight_count = kiln_shape_elements(&weights->shape);
     if (depth == 0 || weight_count % depth != 0)
@@ -69,7 +64,7 @@ kiln_tensor *kiln_emit_activation(kiln_builder *b, kiln_tensor *x, kiln_activati
 /* Made by folding, so that its size counts against the budget. */
 static kiln_tensor *per_channel(kiln_builder *b, const kiln_tensor *x, float value) {
     if (!check_axis(b, x, 1))
-        return failed(b);
+        return kiln_builder_placeholder(b);
     kiln_tensor *number = kiln_add_constant(b, KILN_FLOAT32, KILN_SHAPE(1), &value);
     kiln_attrs attrs = {.shape = KILN_SHAPE(x->shape.dims[1])};
     kiln_tensor *vector = kiln_emit(b, KILN_OP_TILE, &attrs, &number, 1);
@@ -134,7 +129,7 @@ kiln_tensor *kiln_emit_reshape(kiln_builder *b, kiln_tensor *x, kiln_shape shape
 
 kiln_tensor *kiln_emit_transpose(kiln_builder *b, kiln_tensor *x, const int *order) {
     if (b->status)
-        return failed(b);
+        return kiln_builder_placeholder(b);
     kiln_attrs attrs = {.order = {0}};
     bool moves = false;
     for (int i = 0; i < x->shape.rank; i++) {
@@ -160,7 +155,7 @@ kiln_tensor *kiln_emit_strided_slice(kiln_builder *b, kiln_tensor *x,
 kiln_tensor *kiln_emit_slice(kiln_builder *b, kiln_tensor *x, int axis, int64_t start,
                              int64_t length) {
     if (!check_axis(b, x, axis))
-        return failed(b);
+        return kiln_builder_placeholder(b);
     kiln_slice_attrs slice = kiln_whole_slice(&x->shape);
     slice.shape.dims[axis] = length;
     slice.start[axis] = start;
@@ -171,11 +166,11 @@ kiln_tensor *kiln_emit_concat(kiln_builder *b, kiln_tensor *const *inputs, int c
     if (count < 1)
         return kiln_builder_fail(b, "there is nothing to concatenate");
     if (!check_axis(b, inputs[0], axis))
-        return failed(b);
+        return kiln_builder_placeholder(b);
     kiln_tensor **parts = calloc(count, sizeof *parts);
     if (!parts) {
         kiln_builder_check(b, kiln_no_memory());
-        return failed(b);
+        return kiln_builder_placeholder(b);
     }
     int part_count = 0;
     for (int i = 0; i < count; i++)

@@ -40,6 +40,16 @@ const kiln_op_info *kiln_op_info_of(kiln_op op);
 
 int64_t kiln_node_flops(const kiln_node *node);
 
+/* Whether the operator has the slots of kiln_conv_slot, or at least the first two. */
+static inline bool kiln_is_convolution(const kiln_node *node) {
+    return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
+}
+
+/* Whether an activation turns a rounding error into a whole step. */
+static inline bool kiln_activation_jumps(kiln_activation_kind kind) {
+    return kind == KILN_ACT_THRESHOLD || kind == KILN_ACT_FLOOR || kind == KILN_ACT_CEIL;
+}
+
 /* The definition of every activation. For KILN_ACT_PRELU, pass the slope as alpha. */
 double kiln_activate(kiln_activation activation, double x);
 const char *kiln_activation_name(kiln_activation_kind kind);

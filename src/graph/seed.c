@@ -68,10 +68,6 @@ static double fan_in(const kiln_node *node) {
     return count;
 }
 
-static bool is_weighted(const kiln_node *node) {
-    return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
-}
-
 /* The mean square of a tensor, or of the one whose elements it takes; 0 if not known yet. */
 static double square_of(const kiln_tensor *tensor, const moments *known) {
     for (int step = 0; step < MAX_STEPS && known[tensor->id].square == 0; step++)
@@ -84,7 +80,7 @@ static double wanted_variance(const kiln_node *node, const moments *known) {
     const kiln_tensor *branch = node->outputs[0];
     for (int step = 0; step < MAX_STEPS && branch->readers.count; step++) {
         const kiln_node *reader = branch->readers.items[branch->readers.count - 1];
-        if (is_weighted(reader))
+        if (kiln_is_convolution(reader))
             break;
         if (reader->op == KILN_OP_BINARY && reader->attrs.binary == KILN_BINARY_ADD)
             return pow(fmax(square_of(reader->inputs[reader->inputs[0] == branch], known), 1), -3);
@@ -97,7 +93,7 @@ static kiln_status seed_inputs(const kiln_node *node, uint32_t seed, const momen
     kiln_tensor *const *inputs = node->inputs;
     double wanted = wanted_variance(node, known);
     double gain = (1 - BIAS_SHARE) * wanted / fmax(known[inputs[0]->id].square, 1e-6);
-    if (is_weighted(node)) {
+    if (kiln_is_convolution(node)) {
         KILN_TRY(fill(inputs[1], seed, 0, gain / fan_in(node)));
         if (node->op != KILN_OP_LOCAL)
             KILN_TRY(fill(inputs[KILN_CONV_BIAS], seed, 0, BIAS_SHARE * wanted));
@@ -137,9 +133,20 @@ static moments product_of(moments a, moments b) {
     return (moments){a.mean * b.mean, a.square * b.square};
 }
 
+static moments of_parts(const kiln_node *node, const moments *known) {
+    moments mixed = {0};
+    for (int slot = 0; slot < node->input_count; slot++) {
+        double share = (double)kiln_shape_elements(&node->inputs[slot]->shape) /
+                       (double)kiln_shape_elements(&node->outputs[0]->shape);
+        mixed.mean += share * of_input(node, slot, known).mean;
+        mixed.square += share * of_input(node, slot, known).square;
+    }
+    return mixed;
+}
+
 /* Before the node's activation. */
 static moments of_result(const kiln_node *node, const moments *known) {
-    moments x = of_input(node, 0, known), mixed = {0};
+    moments x = of_input(node, 0, known);
     const kiln_window *window = &node->attrs.pool.window;
     switch (node->op) {
     case KILN_OP_CONV:
@@ -152,9 +159,9 @@ static moments of_result(const kiln_node *node, const moments *known) {
         return sum_of(product_of(x, of_input(node, KILN_AFFINE_SCALE, known)),
                       of_input(node, KILN_AFFINE_SHIFT, known));
     case KILN_OP_BINARY:
-        return node->attrs.binary == KILN_BINARY_MUL   ? product_of(x, of_input(node, 1, known))
-               : node->attrs.binary == KILN_BINARY_ADD ? sum_of(x, of_input(node, 1, known))
-                                                       : x;
+        if (node->attrs.binary == KILN_BINARY_MUL)
+            return product_of(x, of_input(node, 1, known));
+        return node->attrs.binary == KILN_BINARY_ADD ? sum_of(x, of_input(node, 1, known)) : x;
     case KILN_OP_POOL: /* most of the variance lies between channels, and pooling leaves that */
         if (node->attrs.pool.kind != KILN_POOL_MAX)
             return x;
@@ -162,13 +169,7 @@ static moments of_result(const kiln_node *node, const moments *known) {
                           0.3 * sqrt(variance(x) * log((double)window->size[0] * window->size[1])),
                       variance(x));
     case KILN_OP_CONCAT:
-        for (int slot = 0; slot < node->input_count; slot++) {
-            double share = (double)kiln_shape_elements(&node->inputs[slot]->shape) /
-                           (double)kiln_shape_elements(&node->outputs[0]->shape);
-            mixed.mean += share * of_input(node, slot, known).mean;
-            mixed.square += share * of_input(node, slot, known).square;
-        }
-        return mixed;
+        return of_parts(node, known);
     default:
         return x;
     }

@@ -2,11 +2,6 @@
 #include "graph/ops.h"
 #include "optimize/affine_map.h"
 
-/* These turn a rounding error into a whole step, so they are checked on inputs of their own. */
-static bool has_jumps(kiln_activation_kind kind) {
-    return kind == KILN_ACT_THRESHOLD || kind == KILN_ACT_FLOOR || kind == KILN_ACT_CEIL;
-}
-
 /* A PReLU is an AFFINE that changes nothing before its activation. */
 static kiln_status fuse_prelu(kiln_rewriter *r, kiln_node *node) {
     kiln_host host = kiln_find_host(node->inputs[0]);
@@ -35,7 +30,8 @@ static kiln_status fuse_into_head(kiln_rewriter *r, kiln_node *node, kiln_host v
 kiln_status kiln_fuse_activation(kiln_rewriter *r, kiln_node *node) {
     if (node->op == KILN_OP_AFFINE && node->activation.kind == KILN_ACT_PRELU)
         return fuse_prelu(r, node);
-    if (node->op != KILN_OP_ACTIVATION || has_jumps(node->activation.kind))
+    /* One that jumps keeps its own step, so that it can be checked on its own inputs. */
+    if (node->op != KILN_OP_ACTIVATION || kiln_activation_jumps(node->activation.kind))
         return NULL;
     kiln_host host = kiln_find_host(node->inputs[0]);
     if (host.node && host.node->op == KILN_OP_TRANSPOSE)

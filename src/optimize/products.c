@@ -22,21 +22,25 @@ static kiln_tensor *take_factor(kiln_node *product, const kiln_node *node) {
     return map.x;
 }
 
-static kiln_status scale_by_operands(kiln_rewriter *r, kiln_node *product) {
-    for (int slot = 0; slot < 2; slot++) {
-        const kiln_node *scaling = kiln_private_producer(product->inputs[slot]);
-        kiln_tensor *unscaled = take_factor(product, scaling);
-        if (!unscaled)
-            continue;
-        product->inputs[slot] = unscaled;
-        KILN_TRY(kiln_node_inherit_layers(r->graph, product, scaling));
-    }
-    return NULL;
+/* The factor may also come before a transpose, which then moves unscaled values. */
+static kiln_status scale_by_operand(kiln_rewriter *r, kiln_node *product, int slot) {
+    kiln_node *view = kiln_private_producer(product->inputs[slot]);
+    bool is_transposed = view && view->op == KILN_OP_TRANSPOSE;
+    kiln_tensor **operand = is_transposed ? &view->inputs[0] : &product->inputs[slot];
+    const kiln_node *scaling = kiln_private_producer(*operand);
+    kiln_tensor *unscaled = take_factor(product, scaling);
+    if (!unscaled)
+        return NULL;
+    *operand = unscaled;
+    KILN_TRY(kiln_node_inherit_layers(r->graph, product, scaling));
+    return is_transposed ? kiln_renew_output(r, view, &view->outputs[0]->shape) : NULL;
 }
 
 kiln_status kiln_scale_product(kiln_rewriter *r, kiln_node *node) {
-    if (node->op == KILN_OP_MATMUL)
-        return scale_by_operands(r, node);
+    if (node->op == KILN_OP_MATMUL) {
+        KILN_TRY(scale_by_operand(r, node, 0));
+        return scale_by_operand(r, node, 1);
+    }
     kiln_affine_map map;
     kiln_node *product = kiln_find_uniform_map(node, &map) ? kiln_private_producer(map.x) : NULL;
     if (!product || product->op != KILN_OP_MATMUL || !take_factor(product, node))

@@ -326,13 +326,14 @@ static kiln_status note_demands(kiln_planner *planner) {
             bool is_narrow = output->dtype == KILN_FLOAT32 && feeds_product[output->id];
             placement_of(planner, output)->storage =
                 is_narrow ? planner->plan->rules.float_type : output->dtype;
-            leads_to_product |= feeds_product[output->id];
+            leads_to_product |= is_narrow;
         }
         for (int slot = 0; slot < node->input_count; slot++) {
             const kiln_tensor *input = node->inputs[slot];
             if (!input)
                 continue;
-            feeds_product[input->id] |= leads_to_product;
+            bool holds_coordinates = node->op == KILN_OP_GRID_SAMPLE && slot == 1;
+            feeds_product[input->id] |= leads_to_product && !holds_coordinates;
             kiln_layout demand = kiln_plan_demand(planner->plan, node, slot);
             placement_of(planner, input)->is_demanded[demand] = true;
         }

@@ -3,6 +3,7 @@
 #ifndef KILN_PLAN_PLACEMENT_H
 #define KILN_PLAN_PLACEMENT_H
 
+#include "graph/ops.h"
 #include "plan/view.h"
 
 #define KILN_LAYOUT_COUNT (KILN_LAYOUT_PIXELS + 1)
@@ -37,11 +38,6 @@ kiln_status kiln_plan_add_buffer(kiln_plan *plan, int kind, kiln_view *view);
 /* A view node whose output follows from its one input: any but CONCAT. */
 static inline bool kiln_plan_is_alias(const kiln_plan *plan, const kiln_node *node) {
     return node->op != KILN_OP_CONCAT && kiln_plan_is_view(plan, node);
-}
-
-/* Whether the operator has the slots of kiln_conv_slot, or at least the first two. */
-static inline bool kiln_is_convolution(const kiln_node *node) {
-    return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
 }
 
 #endif

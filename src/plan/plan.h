@@ -56,7 +56,7 @@ typedef enum kiln_layout {
 typedef struct kiln_layout_rules {
     /* KILN_FLOAT32 or KILN_FLOAT16. With the latter, a tensor stays float32 if it is an input, an
      * output or a constant, or if no convolution or matrix product follows from it: so a final
-     * softmax and box decoding are always FP32. */
+     * softmax and box decoding are always FP32. So is what only becomes indices or coordinates. */
     kiln_dtype float_type;
     int channel_alignment;
     bool without_views; /* every node is computed, into a dense buffer of its own */

@@ -15,7 +15,7 @@ kiln_tensor *case_constant(case_builder *c, kiln_shape shape, float low, float h
     kiln_tensor *tensor;
     if (!kiln_builder_check(c->b,
                             kiln_graph_add_constant(c->b->graph, KILN_FLOAT32, &shape, &tensor)))
-        return kiln_builder_fail(c->b, "no constant");
+        return kiln_builder_placeholder(c->b);
     kiln_random_fill(tensor->id, low, high, tensor->values->data, kiln_shape_elements(&shape));
     return tensor;
 }

@@ -105,6 +105,22 @@ static void emit_gather(case_builder *c, kiln_op op, const gather_row *row) {
     case_output(c, kiln_emit(c->b, op, &(kiln_attrs){.axis = row->axis}, inputs, 2));
 }
 
+/* By a constant list, as in a channel shuffle. */
+typedef struct pick_row {
+    case_dims in;
+    int count, step;
+} pick_row;
+
+static void build_pick(case_builder *c, const void *data) {
+    const pick_row *row = data;
+    int32_t picks[128];
+    for (int i = 0; i < row->count; i++)
+        picks[i] = (int32_t)(i * row->step % row->in[1]);
+    kiln_tensor *inputs[] = {case_floats(c, row->in),
+                             kiln_add_constant(c->b, KILN_INT32, KILN_SHAPE(row->count), picks)};
+    case_output(c, kiln_emit(c->b, KILN_OP_GATHER, &(kiln_attrs){.axis = 1}, inputs, 2));
+}
+
 static void build_gather(case_builder *c, const void *row) {
     emit_gather(c, KILN_OP_GATHER, row);
 }
@@ -159,6 +175,8 @@ const operator_case movement_cases[] = {
     CASE(gather, {1, 9, 3, 5}, 1, {16}, KILN_INT64),
     CASE(gather, {7, 5, 3}, 0, {2, 3}, KILN_INT32),
     CASE(gather, {3, 6}, 1, {0}, KILN_INT64, KILN_INT64),
+    CASE(pick, {2, 128, 5, 3}, 58, 37),
+    CASE(pick, {1, 7, 4, 4}, 19, -3),
     CASE(gather_elements, {2, 8, 5, 3}, 2, {2, 7, 9, 3}, KILN_INT64),
     CASE(gather_elements, {6, 4}, 0, {3, 4}, KILN_INT32, KILN_INT32),
     {0},

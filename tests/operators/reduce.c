@@ -63,8 +63,8 @@ typedef struct top_k_row {
 
 static void build_top_k(case_builder *c, const void *data) {
     const top_k_row *row = data;
-    kiln_tensor *x = case_input(c, row->dtype, case_shape(row->in)),
-                *outputs[KILN_MAX_NODE_OUTPUTS];
+    kiln_tensor *x = case_input(c, row->dtype, case_shape(row->in));
+    kiln_tensor *outputs[KILN_MAX_NODE_OUTPUTS];
     kiln_emit_node(c->b, KILN_OP_TOP_K, &(kiln_attrs){.top_k = row->top}, &x, 1, outputs);
     case_output(c, outputs[0]);
     case_output(c, outputs[1]);

@@ -326,9 +326,11 @@ static void test_product_scales(void **state) {
     kiln_tensor *x = kiln_sketch_start(&sketch, KILN_SHAPE(2, 5, 5)), *factors[2];
     for (int i = 0; i < 2; i++)
         factors[i] = binary(KILN_BINARY_MUL, x, number(0.5f));
+    factors[0] = kiln_emit_transpose(&sketch.builder, factors[0], (int[]){0, 2, 1});
     x = kiln_emit(kiln_next_layer(&sketch, "matmul"), KILN_OP_MATMUL, NULL, factors, 2);
     x = binary(KILN_BINARY_DIV, x, number(3));
-    expect_nodes(binary(KILN_BINARY_ADD, x, number(1)), "matmul+linear activation+linear");
+    expect_nodes(binary(KILN_BINARY_ADD, x, number(1)),
+                 "transpose matmul+linear activation+linear");
 }
 
 static kiln_tensor *shuffle(kiln_tensor *x) {

@@ -159,6 +159,20 @@ static void test_storage_types(void **state) {
     kiln_plan_destroy(plan);
 }
 
+/* FP16 holds no odd number above 2048. */
+static void test_index_arithmetic_is_fp32(void **state) {
+    (void)state;
+    kiln_tensor *x = stem(8);
+    kiln_tensor *places = kiln_add_input(&sketch.builder, "places", KILN_FLOAT32, KILN_SHAPE(9));
+    places = kiln_sketch_apply(&sketch, places, KILN_ACT_FLOOR);
+    kiln_tensor *inputs[] = {x, kiln_emit_cast(&sketch.builder, places, KILN_INT32)};
+    kiln_plan *plan = plan_steps(
+        conv(kiln_emit(&sketch.builder, KILN_OP_GATHER, &(kiln_attrs){.axis = 3}, inputs, 2), 8));
+    assert_int_equal(kiln_plan_view(plan, places)->dtype, KILN_FLOAT32);
+    assert_int_equal(kiln_plan_view(plan, x)->dtype, KILN_FLOAT16);
+    kiln_plan_destroy(plan);
+}
+
 static void test_fused_step_hides_its_inner_tensors(void **state) {
     (void)state;
     kiln_tensor *x = stem(8), *flat = reshape(x, KILN_SHAPE(2, 8, 35));
@@ -207,6 +221,7 @@ int main(void) {
         cmocka_unit_test(test_reshapes),
         cmocka_unit_test(test_readers_share_a_copy),
         cmocka_unit_test(test_storage_types),
+        cmocka_unit_test(test_index_arithmetic_is_fp32),
         cmocka_unit_test(test_fused_step_hides_its_inner_tensors),
         cmocka_unit_test(test_wrong_steps_are_refused),
         cmocka_unit_test(test_padding_past_the_limit_is_refused),

@@ -46,8 +46,8 @@ static kiln_status finish_infer(kiln_node *node, kiln_shape shape) {
 /* Applies the epilogue to a sum, and stores it as element `index` of the output. */
 static void store_sum(const kiln_node *node, const kiln_operands *operands, int64_t filter,
                       int64_t index, double sum) {
-    const float *bias = operands->inputs[KILN_CONV_BIAS],
-                *scale = operands->inputs[KILN_CONV_SCALE];
+    const float *bias = operands->inputs[KILN_CONV_BIAS];
+    const float *scale = operands->inputs[KILN_CONV_SCALE];
     const float *slope = operands->inputs[KILN_CONV_SLOPE];
     const float *residual = operands->inputs[KILN_CONV_RESIDUAL];
     double value = sum * (scale ? scale[filter] : 1) + (bias ? bias[filter] : 0);

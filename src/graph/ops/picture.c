@@ -54,11 +54,12 @@ static void sample_range(const kiln_node *node, const kiln_operands *operands, i
             (const kiln_tap *)operands->inputs[1] + at.index[0] * (attrs->height + attrs->width);
         kiln_tap row = taps[at.index[2]], column = taps[attrs->height + at.index[3]];
         double value = attrs->offset[at.index[1]];
-        for (int color = 0; color < 3; color++)
-            value +=
-                attrs->mix[at.index[1]][color] *
-                (row.first < 0 || column.first < 0 ? attrs->padding
-                                                   : interpolate(pixels, size, row, column, color));
+        bool is_padding = row.first < 0 || column.first < 0;
+        for (int color = 0; color < 3; color++) {
+            double level =
+                is_padding ? attrs->padding : interpolate(pixels, size, row, column, color);
+            value += attrs->mix[at.index[1]][color] * level;
+        }
         ((float *)operands->outputs[0])[at.position] = (float)value;
     }
 }
@@ -157,8 +158,8 @@ static int64_t select_box(const box_place *at, kiln_candidate *rows, int64_t row
     for (int i = 0; attrs->uncertainty.step && i < 4; i++)
         doubt += entry(at, attrs->uncertainty, i) / 4;
     confidence *= 1 - doubt;
-    int first = attrs->best_class_only ? best_class(at) : 0,
-        end = attrs->best_class_only ? first + 1 : attrs->classes;
+    int first = attrs->best_class_only ? best_class(at) : 0;
+    int end = attrs->best_class_only ? first + 1 : attrs->classes;
     for (int c = first; c < end; c++) {
         kiln_candidate found = {.score = confidence * entry(at, attrs->scores, c),
                                 .class_id = (float)c};
@@ -183,8 +184,8 @@ static void select_range(const kiln_node *node, const kiln_operands *operands, i
             (kiln_candidate *)operands->outputs[0] + picture * (1 + (int64_t)attrs->capacity);
         memset(rows, 0, (1 + (size_t)attrs->capacity) * sizeof *rows);
         int64_t skipped =
-                    kiln_max(((const int32_t *)operands->inputs[2])[picture], 0) * attrs->capacity,
-                row = -skipped;
+            kiln_max(((const int32_t *)operands->inputs[2])[picture], 0) * attrs->capacity;
+        int64_t row = -skipped;
         box_place at = {attrs, (const float *)operands->inputs[0] + picture * size,
                         operands->inputs[1]};
         for (at.anchor = 0; at.anchor < attrs->anchors; at.anchor++)

@@ -30,9 +30,9 @@ static kiln_status require_axes(const kiln_tensor *x, unsigned axes) {
 /* Reduces x - `centre` over the group that starts at x. */
 static double reduce_reals(kiln_reduce_kind kind, const grouping *split, const float *x,
                            double centre) {
-    double result = kind == KILN_REDUCE_MAX   ? -INFINITY
-                    : kind == KILN_REDUCE_MIN ? INFINITY
-                                              : (float)(kind == KILN_REDUCE_PRODUCT);
+    static const double starts[KILN_REDUCE_COUNT] = {
+        [KILN_REDUCE_MAX] = -INFINITY, [KILN_REDUCE_MIN] = INFINITY, [KILN_REDUCE_PRODUCT] = 1};
+    double result = starts[kind];
     KILN_FOR_EACH (member, &split->members, 0, split->member_count) {
         double value = x[kiln_cursor_offset(&member, &split->strides)] - centre;
         if (kind == KILN_REDUCE_MAX)
@@ -133,8 +133,7 @@ static void softmax_range(const kiln_node *node, const kiln_operands *operands, 
         for (int64_t i = 0; i < split.member_count; i++)
             sum += exp(x[i * stride] - largest);
         for (int64_t i = 0; i < split.member_count; i++) {
-            /* The sum is rounded as FP32 frameworks round it, so that scores tie where theirs do.
-             */
+            /* The sum is rounded as in FP32 frameworks, so that scores tie where theirs do. */
             double shifted = x[i * stride] - largest;
             y[i * stride] =
                 (float)(softmax->logarithm ? shifted - log(sum) : exp(shifted) / (float)sum);
@@ -184,8 +183,8 @@ static void normalize_range(const kiln_node *node, const kiln_operands *operands
     for (int slot = 1; slot < 3; slot++)
         if (node->inputs[slot])
             strides[slot] = kiln_broadcast_strides(&node->inputs[slot]->shape);
-    const float *x = operands->inputs[0], *scale = operands->inputs[1],
-                *shift = operands->inputs[2];
+    const float *x = operands->inputs[0], *scale = operands->inputs[1];
+    const float *shift = operands->inputs[2];
     float *y = operands->outputs[0];
 
     KILN_FOR_EACH (group, &split.groups, first, end) {

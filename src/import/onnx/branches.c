@@ -59,5 +59,5 @@ kiln_tensor *kiln_onnx_if(kiln_onnx_node *n) {
     if (kiln_builder_check(n->b, unpack_branch(n->onnx, attribute, &branch)))
         kiln_builder_check(n->b, convert_branch(n, (const Kiln__Onnx__Graph *)branch));
     n->onnx->nesting--;
-    return n->b->status ? kiln_onnx_failed(n->b) : n->outputs[0];
+    return n->b->status ? kiln_builder_placeholder(n->b) : n->outputs[0];
 }

@@ -129,5 +129,5 @@ kiln_tensor *kiln_onnx_einsum(kiln_onnx_node *n) {
             "the equation '%s' is not supported: it needs '->', and another letter for each axis",
             text);
     term result = n->input_count == 2 ? multiply(n->b, terms[0], terms[1], wanted) : terms[0];
-    return n->b->status ? kiln_onnx_failed(n->b) : arrange(n->b, result, wanted);
+    return n->b->status ? kiln_builder_placeholder(n->b) : arrange(n->b, result, wanted);
 }

@@ -70,7 +70,7 @@ static kiln_tensor *gather_evenly(kiln_onnx_node *n, int axis, const index_summa
     slice.shape.dims[axis] = kiln_shape_elements(indices);
     kiln_shape shape;
     if (!kiln_builder_check(n->b, kiln_gathered_shape(&x->shape, indices, axis, &shape)))
-        return kiln_onnx_failed(n->b);
+        return kiln_builder_placeholder(n->b);
     return kiln_emit_reshape(n->b, kiln_emit_strided_slice(n->b, x, &slice), shape);
 }
 
@@ -139,7 +139,7 @@ static kiln_tensor *gather_blocks(kiln_onnx_node *n) {
     blocks layout;
     kiln_tensor *rows;
     if (!find_blocks(n, &layout) || !named_rows(n, &layout, &rows))
-        return kiln_onnx_failed(n->b);
+        return kiln_builder_placeholder(n->b);
     kiln_tensor *matrix =
         kiln_emit_reshape(n->b, n->inputs[0], KILN_SHAPE(layout.rows, layout.size));
     return gather_rows(n->b, matrix, rows, layout.named);
@@ -153,7 +153,7 @@ static kiln_tensor *scatter_blocks(kiln_onnx_node *n) {
     kiln_tensor *target_list, *source_list;
     const int32_t *targets = find_blocks(n, &layout) ? named_rows(n, &layout, &target_list) : NULL;
     if (!targets)
-        return kiln_onnx_failed(b);
+        return kiln_builder_placeholder(b);
     int32_t *sources =
         kiln_generate_constant(n->b, KILN_INT32, KILN_SHAPE(layout.rows), &source_list);
     for (int64_t row = 0; sources && row < layout.rows; row++)

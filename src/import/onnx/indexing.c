@@ -40,8 +40,8 @@ static kiln_tensor *slice(kiln_onnx_node *n) {
 /* With no sizes the parts are equal, though from opset 18 on the last may be shorter. */
 static kiln_tensor *split(kiln_onnx_node *n) {
     kiln_tensor *x = n->inputs[0];
-    int axis = kiln_onnx_axis(n->b, kiln_onnx_int(n, "axis", 0), x->shape.rank),
-        count = n->output_count;
+    int axis = kiln_onnx_axis(n->b, kiln_onnx_int(n, "axis", 0), x->shape.rank);
+    int count = n->output_count;
     kiln_onnx_list sizes = kiln_onnx_ints(n, "split", 1);
     int64_t size = x->shape.dims[axis], start = 0;
     bool fits = sizes.count ? sizes.count == count : n->onnx->opset >= 18 || size % count == 0;

@@ -8,16 +8,12 @@ enum {
     MAX_LIST_LENGTH = 64
 };
 
-kiln_tensor *kiln_onnx_failed(kiln_builder *b) {
-    return kiln_builder_fail(b, "an earlier step failed");
-}
-
 kiln_tensor *kiln_onnx_refuse(kiln_builder *b, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     kiln_builder_check(b, kiln_vfail(KILN_UNSUPPORTED, format, arguments));
     va_end(arguments);
-    return kiln_onnx_failed(b);
+    return kiln_builder_placeholder(b);
 }
 
 const Kiln__Onnx__Attribute *kiln_onnx_attribute(kiln_onnx_node *node, const char *name,

@@ -61,7 +61,7 @@ static kiln_tensor *batch_norm_in_training(kiln_onnx_node *n) {
 /* Before opset 14, more outputs than one mean training. */
 static kiln_tensor *batch_norm(kiln_onnx_node *n) {
     if (!kiln_onnx_has_channels(n))
-        return kiln_onnx_failed(n->b);
+        return kiln_builder_placeholder(n->b);
     if (n->onnx->opset < 14 ? kiln_onnx_wants_output(n, 1) : kiln_onnx_int(n, "training_mode", 0))
         return batch_norm_in_training(n);
     kiln_batch_norm norm = {.statistics_factor = 1,
@@ -76,7 +76,7 @@ static kiln_tensor *batch_norm(kiln_onnx_node *n) {
 static kiln_tensor *instance_norm(kiln_onnx_node *n) {
     kiln_tensor *x = n->inputs[0];
     if (!kiln_onnx_has_channels(n))
-        return kiln_onnx_failed(n->b);
+        return kiln_builder_placeholder(n->b);
     return standardize_channels(n, x, kiln_onnx_axes_from(x, 2), channel_factors(x));
 }
 

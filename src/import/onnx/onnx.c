@@ -41,7 +41,7 @@ kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer 
     kiln_builder *b = onnx->b;
     kiln_tensor *tensor = known_value(onnx, name);
     if (tensor || b->status)
-        return tensor ? tensor : kiln_onnx_failed(b);
+        return tensor ? tensor : kiln_builder_placeholder(b);
     const Kiln__Onnx__Tensor *stored = kiln_map_get(&onnx->initializers, name);
     const Kiln__Onnx__Operation *source = kiln_map_get(&onnx->withheld, name);
     if (source)
@@ -100,10 +100,10 @@ static int compact(kiln_tensor **tensors, int count) {
 
 static kiln_status convert_node(kiln_onnx *onnx, const Kiln__Onnx__Operation *stored) {
     kiln_builder *b = onnx->b;
-    kiln_onnx_node node = {onnx,
-                           b,
-                           stored,
-                           kiln_onnx_find_operator(stored),
+    kiln_onnx_node node = {.onnx = onnx,
+                           .b = b,
+                           .stored = stored,
+                           .op = kiln_onnx_find_operator(stored),
                            .input_count = (int)stored->n_input,
                            .output_count = (int)stored->n_output};
     if (node.output_count == 0)

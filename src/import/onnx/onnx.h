@@ -32,8 +32,6 @@ kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer 
 
 /* Records a KILN_UNSUPPORTED failure. */
 kiln_tensor *kiln_onnx_refuse(kiln_builder *b, const char *format, ...) KILN_PRINTF(2);
-/* For a function that finds that the builder has already failed. */
-kiln_tensor *kiln_onnx_failed(kiln_builder *b);
 
 /* ---- Tensors ---- */
 

@@ -42,7 +42,7 @@ static kiln_tensor *dense(kiln_builder *b, kiln_tensor *x, kiln_tensor *weights)
 static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *right) {
     int left_rank = left->shape.rank, right_rank = right->shape.rank;
     if (!check_depth(b, left, right, right_rank > 1 ? right_rank - 2 : 0))
-        return kiln_onnx_failed(b);
+        return kiln_builder_placeholder(b);
     if (are_weights(right))
         return dense(b, left, transposed(b, right));
 

@@ -139,7 +139,7 @@ static kiln_tensor *depth_to_space(kiln_onnx_node *n) {
     kiln_tensor *x = n->inputs[0];
     const int64_t *in = x->shape.dims, block = block_size(n);
     if (!block)
-        return kiln_onnx_failed(n->b);
+        return kiln_builder_placeholder(n->b);
     int64_t channels = in[1] / (block * block);
     if (kiln_onnx_string_is(n, "mode", "CRD")) {
         x = kiln_emit_reshape(n->b, x, KILN_SHAPE(in[0], channels, block, block, in[2], in[3]));
@@ -155,7 +155,7 @@ static kiln_tensor *space_to_depth(kiln_onnx_node *n) {
     kiln_tensor *x = n->inputs[0];
     const int64_t *in = x->shape.dims, block = block_size(n);
     if (!block)
-        return kiln_onnx_failed(n->b);
+        return kiln_builder_placeholder(n->b);
     int64_t height = in[2] / block, width = in[3] / block;
     x = kiln_emit_reshape(n->b, x, KILN_SHAPE(in[0], in[1], height, block, width, block));
     bool is_channel_first = kiln_onnx_string_is(n, "mode", "CRD");

@@ -34,8 +34,8 @@ static scaling scale_by(kiln_builder *b, int64_t input, float scale) {
         double whole = floor(1 / rest);
         if (whole * (double)s.down > MAX_DENOMINATOR)
             break;
-        int64_t up = (int64_t)whole * s.up + earlier_up,
-                down = (int64_t)whole * s.down + earlier_down;
+        int64_t up = (int64_t)whole * s.up + earlier_up;
+        int64_t down = (int64_t)whole * s.down + earlier_down;
         earlier_up = s.up;
         earlier_down = s.down;
         s.up = up;
@@ -66,8 +66,8 @@ static bool is_early_form(const kiln_onnx_node *n) {
 static void read_scalings(kiln_onnx_node *n, scaling *out_axes) {
     const kiln_shape *x = &n->inputs[0]->shape;
     kiln_onnx_list scales = kiln_onnx_floats(n, "scales", is_early_form(n) ? 1 : 2);
-    kiln_onnx_list sizes = kiln_onnx_ints(n, "sizes", 3),
-                   axes = kiln_onnx_ints(n, "axes", KILN_ONNX_NO_SLOT);
+    kiln_onnx_list sizes = kiln_onnx_ints(n, "sizes", 3);
+    kiln_onnx_list axes = kiln_onnx_ints(n, "axes", KILN_ONNX_NO_SLOT);
     int count = axes.is_given ? axes.count : x->rank;
     unsigned listed = axes.is_given ? kiln_onnx_axes(n->b, axes, x->rank) : (1U << x->rank) - 1;
     if (scales.count + sizes.count != count || (scales.count && sizes.count) ||
@@ -102,8 +102,8 @@ static bool maps_by(kiln_onnx_node *n, const char *mode) {
 
 static void read_region(kiln_onnx_node *n, scaling *axes) {
     int rank = n->inputs[0]->shape.rank;
-    kiln_onnx_list region = kiln_onnx_floats(n, "roi", 1),
-                   listed = kiln_onnx_ints(n, "axes", KILN_ONNX_NO_SLOT);
+    kiln_onnx_list region = kiln_onnx_floats(n, "roi", 1);
+    kiln_onnx_list listed = kiln_onnx_ints(n, "axes", KILN_ONNX_NO_SLOT);
     int count = listed.is_given ? listed.count : rank;
     if (!kiln_onnx_ints(n, "sizes", 3).count ||
         !(kiln_onnx_string_is(n, "mode", "linear") || kiln_onnx_string_is(n, "mode", "cubic")))
@@ -132,24 +132,14 @@ static sampling map_coordinates(kiln_onnx_node *n, scaling s) {
     return map;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
-/* Moves the origin so that the floor rounds as asked. Lowest terms let kernels see a whole factor.
- */
+/* Moves the origin so that the floor rounds as asked. Lowest terms show kernels a whole factor. */
 static sampling round_to_cells(kiln_onnx_node *n, scaling s, sampling map) {
     if (is_early_form(n) ? s.up < s.down : kiln_onnx_string_is(n, "nearest_mode", "ceil"))
         map.origin += map.denominator - 1;
     else if (!is_early_form(n) && !kiln_onnx_string_is(n, "nearest_mode", "floor"))
         map.origin +=
             map.denominator / 2 - !kiln_onnx_string_is(n, "nearest_mode", "round_prefer_ceil");
-    int64_t divisor = common_divisor(map.denominator, map.step);
+    int64_t divisor = kiln_common_divisor(map.denominator, map.step);
     return (sampling){map.step / divisor, kiln_floor_div(map.origin, divisor),
                       map.denominator / divisor};
 }
@@ -192,8 +182,8 @@ static bool needs_matrix(kiln_onnx_node *n, scaling s) {
 /* Fills one row of a zeroed matrix with the weights that sample the input at `centre`. */
 static void fill_filter(kiln_onnx_node *n, scaling s, double centre, float *row) {
     kiln_resize_attrs resize = read_kind(n);
-    double width = kiln_onnx_int(n, "antialias", 0) ? fmax((double)s.down / (double)s.up, 1) : 1,
-           total = 0;
+    double width = kiln_onnx_int(n, "antialias", 0) ? fmax((double)s.down / (double)s.up, 1) : 1;
+    double total = 0;
     bool excludes_outside = kiln_onnx_int(n, "exclude_outside", 0);
     for (int64_t cell = (int64_t)ceil(centre - 2 * width); (double)cell < centre + 2 * width;
          cell++) {
@@ -235,8 +225,8 @@ static kiln_tensor *resize_by_matrix(kiln_onnx_node *n, kiln_tensor *x, scaling 
 
 static kiln_tensor *resize_axis(kiln_onnx_node *n, kiln_tensor *x, int axis, scaling s) {
     kiln_shape shape = x->shape;
-    int64_t outer = kiln_shape_span(&shape, 0, axis),
-            inner = kiln_shape_span(&shape, axis + 1, shape.rank);
+    int64_t outer = kiln_shape_span(&shape, 0, axis);
+    int64_t inner = kiln_shape_span(&shape, axis + 1, shape.rank);
     shape.dims[axis] = s.output;
     x = kiln_emit_reshape(n->b, x, KILN_SHAPE(1, outer, s.input, inner));
     x = needs_matrix(n, s) ? resize_by_matrix(n, x, s)

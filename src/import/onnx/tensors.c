@@ -147,11 +147,10 @@ kiln_tensor *kiln_onnx_load_tensor(kiln_onnx *onnx, const Kiln__Onnx__Tensor *st
     kiln_shape shape =
         kiln_onnx_shape(b, (kiln_onnx_list){stored->dims, .count = (int)stored->n_dims});
     kiln_blob *bytes = NULL, *values = NULL;
-    size_t pitch;
-    if (kiln_builder_check(b, kiln_shape_check(&shape)) &&
-        kiln_builder_check(b,
-                           find_bytes(onnx, stored, kiln_shape_elements(&shape), &bytes, &pitch)) &&
-        bytes)
+    size_t pitch = 0;
+    if (kiln_builder_check(b, kiln_shape_check(&shape)))
+        b->status = find_bytes(onnx, stored, kiln_shape_elements(&shape), &bytes, &pitch);
+    if (!b->status && bytes)
         b->status = make_values(stored->data_type, bytes, pitch, &shape, &values);
     kiln_tensor *tensor = kiln_add_weights(b, dtype, shape, values);
     kiln_blob_release(bytes);

@@ -231,8 +231,8 @@ static kiln_tensor *with_number(kiln_builder *b, kiln_tensor *x, kiln_binary_kin
 static kiln_tensor *maximum_places(kiln_onnx_node *n, kiln_tensor *x, kiln_pool_attrs pool) {
     kiln_builder *b = n->b;
     const int64_t *in = x->shape.dims;
-    kiln_tensor *places = kiln_emit(b, KILN_OP_POOL_INDEX, &(kiln_attrs){.pool = pool}, &x, 1),
-                *starts;
+    kiln_tensor *places = kiln_emit(b, KILN_OP_POOL_INDEX, &(kiln_attrs){.pool = pool}, &x, 1);
+    kiln_tensor *starts;
     places = kiln_emit_cast(b, places, KILN_INT64);
     if (kiln_onnx_int(n, "storage_order", 0)) {
         kiln_tensor *rows = with_number(b, places, KILN_BINARY_DIV, in[3]);
