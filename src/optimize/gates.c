@@ -199,3 +199,17 @@ kiln_status kiln_recognize_gate(kiln_rewriter *r, kiln_node *node) {
     }
     return NULL;
 }
+
+/* Hard sigmoid is spelled clip(x + 3, 0, 6) / 6. The addition folds like any other. */
+kiln_status kiln_recognize_hard_sigmoid(kiln_rewriter *r, kiln_node *node) {
+    kiln_affine_map map;
+    kiln_node *clip = kiln_find_uniform_map(node, &map) ? kiln_private_producer(map.x) : NULL;
+    if (!kiln_is_activation(clip, KILN_ACT_CLIP))
+        return NULL;
+    kiln_linear scaling = kiln_affine_map_at(&map, 0);
+    if (clip->activation.alpha != 0 || scaling.scale <= 0 || scaling.shift != 0 ||
+        !is_near(clip->activation.beta * scaling.scale, 1))
+        return NULL;
+    clip->activation = (kiln_activation){KILN_ACT_HARD_SIGMOID, (float)scaling.scale};
+    return kiln_absorb(r, (kiln_host){clip}, node);
+}

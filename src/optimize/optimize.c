@@ -11,6 +11,7 @@ kiln_pass *const kiln_passes[] = {
     kiln_reduce_whole_pool,
     kiln_cascade_pools,
     kiln_recognize_gate,
+    kiln_recognize_hard_sigmoid,
     kiln_recognize_layer_norm,
     kiln_scale_product,
     kiln_drop_nan_guard,

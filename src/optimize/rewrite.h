@@ -29,25 +29,26 @@ kiln_status kiln_run_pass(kiln_graph *graph, kiln_pass *pass);
 /* Those of kiln_optimize, in order, and then NULL. */
 extern kiln_pass *const kiln_passes[];
 
-kiln_pass kiln_drop_identity;        /* identities.c */
-kiln_pass kiln_merge_views;          /* views.c */
-kiln_pass kiln_drop_expansion;       /* broadcasts.c */
-kiln_pass kiln_fold_padding;         /* padding.c */
-kiln_pass kiln_drop_idle_taps;       /* idle_taps.c */
-kiln_pass kiln_reduce_whole_pool;    /* global_pool.c */
-kiln_pass kiln_cascade_pools;        /* cascade.c */
-kiln_pass kiln_recognize_gate;       /* gates.c */
-kiln_pass kiln_recognize_layer_norm; /* layer_norm.c */
-kiln_pass kiln_scale_product;        /* products.c */
-kiln_pass kiln_drop_nan_guard;       /* nan_guard.c */
-kiln_pass kiln_delay_transpose;      /* transposes.c */
-kiln_pass kiln_fold_arithmetic;      /* fold.c */
-kiln_pass kiln_fuse_activation;      /* activations.c */
-kiln_pass kiln_fuse_residual;        /* residuals.c */
-kiln_pass kiln_recognize_shuffle;    /* shuffles.c */
-kiln_pass kiln_split_picks;          /* channel_picks.c */
-kiln_pass kiln_reorder_weights;      /* channel_picks.c */
-kiln_pass kiln_widen_concat;         /* channel_picks.c */
+kiln_pass kiln_drop_identity;          /* identities.c */
+kiln_pass kiln_merge_views;            /* views.c */
+kiln_pass kiln_drop_expansion;         /* broadcasts.c */
+kiln_pass kiln_fold_padding;           /* padding.c */
+kiln_pass kiln_drop_idle_taps;         /* idle_taps.c */
+kiln_pass kiln_reduce_whole_pool;      /* global_pool.c */
+kiln_pass kiln_cascade_pools;          /* cascade.c */
+kiln_pass kiln_recognize_gate;         /* gates.c */
+kiln_pass kiln_recognize_hard_sigmoid; /* gates.c */
+kiln_pass kiln_recognize_layer_norm;   /* layer_norm.c */
+kiln_pass kiln_scale_product;          /* products.c */
+kiln_pass kiln_drop_nan_guard;         /* nan_guard.c */
+kiln_pass kiln_delay_transpose;        /* transposes.c */
+kiln_pass kiln_fold_arithmetic;        /* fold.c */
+kiln_pass kiln_fuse_activation;        /* activations.c */
+kiln_pass kiln_fuse_residual;          /* residuals.c */
+kiln_pass kiln_recognize_shuffle;      /* shuffles.c */
+kiln_pass kiln_split_picks;            /* channel_picks.c */
+kiln_pass kiln_reorder_weights;        /* channel_picks.c */
+kiln_pass kiln_widen_concat;           /* channel_picks.c */
 
 /* Puts a node next in the new order, wherever it was. */
 kiln_status kiln_place_node(kiln_rewriter *r, kiln_node *node);
