@@ -277,7 +277,8 @@ static void test_gates(void **state) {
     x = binary(KILN_BINARY_MUL, x, gate);
     expect_nodes(conv(binary(KILN_BINARY_DIV, x, number(6))), "conv+hard_swish conv");
 
-    gate = binary(KILN_BINARY_ADD, conv(picture()), number(3));
+    x = conv(picture());
+    gate = binary(KILN_BINARY_ADD, x, number(3));
     gate = kiln_emit_activation(&sketch.builder, gate, (kiln_activation){KILN_ACT_CLIP, 0, 6});
     expect_nodes(binary(KILN_BINARY_DIV, gate, number(6)), "conv+hard_sigmoid");
 }
