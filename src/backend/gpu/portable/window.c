@@ -1,6 +1,8 @@
 /* Sliding windows, and the operators that need no more than one: pools, resizing and LRN. */
 #include "backend/gpu/portable/window.h"
 
+#include "graph/element.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -16,13 +18,8 @@ kiln_sweep kiln_sweep_of(const kiln_window *window, int axis, bool is_transposed
     return (kiln_sweep){taps, 1, -1, (shift - pad) / stride, stride, shift, .tile = 1};
 }
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-    return b ? greatest_common_divisor(b, a % b) : llabs(a);
-}
-
 static int64_t grid_of(const kiln_sweep *sweep) {
-    return sweep->tile > 1 ? greatest_common_divisor(sweep->stride, sweep->dilation)
-                           : sweep->dilation;
+    return sweep->tile > 1 ? kiln_common_divisor(sweep->stride, sweep->dilation) : sweep->dilation;
 }
 
 int64_t kiln_sweep_cells(const kiln_sweep *sweep) {
