@@ -54,9 +54,8 @@ static kiln_status evaluate(kiln_evaluator *e, const kiln_tensor *tensor, kiln_v
 static bool has_fused_jump(const kiln_step *step) {
     for (int i = 0; i < step->nodes.count; i++) {
         const kiln_node *node = step->nodes.items[i];
-        kiln_activation_kind kind = node->activation.kind;
-        bool jumps = kind == KILN_ACT_THRESHOLD || kind == KILN_ACT_FLOOR || kind == KILN_ACT_CEIL;
-        if (jumps && (node->op != KILN_OP_ACTIVATION || i > 0))
+        if (kiln_activation_jumps(node->activation.kind) &&
+            (node->op != KILN_OP_ACTIVATION || i > 0))
             return true;
     }
     return false;

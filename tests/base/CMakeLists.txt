@@ -1,3 +1,5 @@
-kiln_add_test(base_files test_files.c)
-target_link_libraries(test_base_files PRIVATE kiln_test_support)
+foreach(name files npy)
+  kiln_add_test(base_${name} test_${name}.c)
+  target_link_libraries(test_base_${name} PRIVATE kiln_test_support)
+endforeach()
 target_link_options(test_base_files PRIVATE LINKER:--wrap=open)
