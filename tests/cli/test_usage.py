@@ -123,6 +123,12 @@ def test_devices_explains_each_and_names_the_default(kiln):
     assert all(device["available"] or device["reason"] for device in report["devices"])
 
 
+def test_auto_never_picks_opencl_on_a_processor(kiln):
+    report = kiln.json("devices", env={"OCL_ICD_VENDORS": "/etc/OpenCL/vendors"})
+    gpus = [device["id"] for device in report["devices"] if device["is_gpu"]]
+    assert report["auto"] == [*gpus, "cpu"][0]
+
+
 def test_a_precision_that_the_device_lacks_is_reported(kiln, net):
     options = ["--device", "cpu", "--precision", "fp16", "--runs", 1, "--no-ceilings"]
     result = kiln("time", net, *options)

@@ -5,6 +5,7 @@
 
 #include <kiln/kiln.h>
 
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -224,6 +225,7 @@ static void a_build_that_cannot_be_met_says_why(void **state) {
         {{.device = "cpu:x"}, KILN_BAD_ARGUMENT, "unknown device"},
         {{.device = "cuda:99"}, KILN_UNAVAILABLE, "cuda:99"},
         {{.batches = (int[]){0}, .batch_count = 1}, KILN_BAD_ARGUMENT, "batch of 0"},
+        {{.precision = 7}, KILN_BAD_ARGUMENT, "unknown precision"},
         {{.batch_count = 1}, KILN_BAD_ARGUMENT, "does not match its count"},
         {{.outputs = &absent, .output_count = 1}, KILN_BAD_ARGUMENT, "absent"},
         {{.observer.progress = refuse}, KILN_CANCELLED, "cancelled"},
@@ -252,8 +254,28 @@ static void a_bad_request_leaves_the_context_usable(void **state) {
                         KILN_BAD_ARGUMENT, "1 to 2, not 3");
     KILN_EXPECT_FAILURE(kiln_context_run(context, &(kiln_request){inputs, .has_stream = true}),
                         KILN_BAD_ARGUMENT, "no stream");
+    KILN_EXPECT_FAILURE(kiln_context_run(context, &(kiln_request){inputs, .on_device = true}),
+                        KILN_BAD_ARGUMENT, "the caller's outputs");
+    KILN_EXPECT_FAILURE(kiln_context_run(context, &(kiln_request){inputs, (void *[]){NULL}}),
+                        KILN_BAD_ARGUMENT, "output 'y'");
     KILN_EXPECT_OK(kiln_context_run(context, &(kiln_request){inputs}));
     assert_string_equal(kiln_context_output(context, 0).name, "y");
+    kiln_context_destroy(context);
+    kiln_engine_destroy(engine);
+}
+
+static void a_run_on_the_host_waits_for_the_one_before(void **state) {
+    (void)state;
+    kiln_engine *engine = build(INPUT LAYER("AbsVal", ""), (int[]){2}, 1);
+    kiln_context *context = context_of(engine);
+    float results[2][PICTURE];
+    for (int i = 0; i < 2; i++) {
+        kiln_request padded = {(const void *[]){pictures + i * PICTURE}, (void *[]){results[i]}, 1};
+        KILN_EXPECT_OK(kiln_context_submit(context, &padded));
+    }
+    KILN_EXPECT_OK(kiln_context_wait(context));
+    for (int i = 0; i < 2 * PICTURE; i++)
+        assert_true(results[i / PICTURE][i % PICTURE] == fabsf(pictures[i]));
     kiln_context_destroy(context);
     kiln_engine_destroy(engine);
 }
@@ -291,6 +313,7 @@ int main(void) {
         cmocka_unit_test(threads_share_an_engine),
         cmocka_unit_test(a_build_that_cannot_be_met_says_why),
         cmocka_unit_test(a_bad_request_leaves_the_context_usable),
+        cmocka_unit_test(a_run_on_the_host_waits_for_the_one_before),
         cmocka_unit_test(a_profile_outlives_its_engine),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
