@@ -96,13 +96,11 @@ FUNCTION void mark_overlaps(CONTEXT, LOCAL batch_board *batch, int first, int ke
     const box own = batch->boxes[first + LANE];
     const int share = PART / TILE;
     uint marks = 0;
-    NO_UNROLL
     for (int base = 0; base < kept; base += TILE_COUNT) {
         const box other = read_survivor(IN_CONTEXT, batch, LESSER(base + share, kept - 1));
         if (overlaps(own, other, threshold))
             marks |= 1u << LANE;
     }
-    NO_UNROLL
     for (int base = 0; base < TILE; base += TILE_COUNT) {
         const int j = base + share;
         if (j < LANE && overlaps(own, batch->boxes[first + j], threshold))
