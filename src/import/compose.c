@@ -20,10 +20,12 @@ static kiln_status generate(kiln_builder *b, kiln_dtype dtype, const kiln_shape 
 
 void *kiln_generate_constant(kiln_builder *b, kiln_dtype dtype, kiln_shape shape,
                              kiln_tensor **out_tensor) {
-    if (!b->status && kiln_builder_check(b, generate(b, dtype, &shape, out_tensor)))
-        return (*out_tensor)->values->data;
-    *out_tensor = kiln_add_weights(b, dtype, shape, NULL); /* the placeholder */
-    return NULL;
+    kiln_tensor *tensor = NULL;
+    if (!b->status)
+        b->status = generate(b, dtype, &shape, &tensor);
+    *out_tensor =
+        b->status ? kiln_add_weights(b, dtype, shape, NULL) /* the placeholder */ : tensor;
+    return b->status ? NULL : tensor->values->data;
 }
 
 float *kiln_add_floats(kiln_builder *b, kiln_shape shape, kiln_tensor **out_tensor) {

@@ -262,6 +262,14 @@ def test_training_layers_and_labels_are_dropped(run):
     assert_close(out["loss"], softmax(convolve(X, FILTERS, 1, 1) + channels(BIAS), 1))
 
 
+def test_dummy_data_gives_each_size_once_or_for_each_top(kiln, tmp_path):
+    sizes = "dummy_data_param { num: 8 channels: [3, 5] height: 2 width: [4, 1] }"
+    readers = layer("ReLU") + layer("ReLU", "", "z", "w")
+    (tmp_path / "net.prototxt").write_text(layer("DummyData", sizes, "", "x z") + readers)
+    inputs = kiln.json("inspect", tmp_path / "net.prototxt")["inputs"]
+    assert [port["shape"] for port in inputs] == [[1, 3, 2, 4], [1, 5, 2, 1]]
+
+
 def test_v1_numbers_and_escaped_names(run):
     out = run("layers { name: 'r' type: 18 bottom: '\\x78' top: 'a\\142' \"c\" }")
     assert_close(out["abc"], X.clip(0))

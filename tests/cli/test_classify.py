@@ -118,6 +118,13 @@ def test_a_training_prototxt_gives_its_mean_image_and_scale(seen, tmp_path):
     np.testing.assert_allclose(actual, 2 * (pixels[..., ::-1] - mean[2:8, 1:9]), atol=1e-3)
 
 
+def test_a_mean_smaller_than_the_input_gives_its_averages(seen, tmp_path):
+    pixels, mean = noise(HEIGHT, WIDTH), noise(2, 3, seed=1)
+    options = ["--mean", save(tmp_path / "mean.ppm", mean), "--scale", 1]
+    (actual,) = seen(save(tmp_path / "a.png", pixels), *options)
+    np.testing.assert_allclose(actual, pixels - mean.mean((0, 1)), atol=1e-3)
+
+
 def test_formats_are_told_by_content(seen, tmp_path):
     rows, columns = np.mgrid[:HEIGHT, :WIDTH]
     colour = Image.fromarray(

@@ -10,6 +10,7 @@ from PIL import Image
 
 from formulas import sigmoid, softmax, values
 from harness import SCORE_TOLERANCE, cases, overlap
+from nets import conv, input_layer, layer, write_net
 from pictures import (
     COLUMNS,
     HEIGHT,
@@ -30,6 +31,7 @@ ANCHORS = np.array([[20, 12], [9, 14]])
 YOLO = "[yolo] classes=3 num=3 mask=2,0 anchors=9,14,1,1,20,12"
 RAW = values(2 * 8, ROWS, COLUMNS)
 CPU = ["--device", "cpu"]
+TWO_CLASSES = "detection_output_param { num_classes: 2 }"
 
 
 def candidates(x, y, width, height, scores, threshold=0.25):
@@ -340,3 +342,29 @@ def test_a_tree_gives_a_classifier_absolute_scores(kiln, tmp_path, picture):
     assert {c["class_id"]: c["score"] for c in image["top"]} == pytest.approx(
         dict(enumerate(expected)), 1e-5
     )
+
+
+def test_ssd_rows_become_boxes(kiln, tmp_path):
+    """One prior, half the picture's size, whose offsets are zero and whose score is 0.8."""
+    lines = [
+        input_layer(shape=(1, 3, 4, 4)),
+        layer("mean", "Pooling", "x", parameters="pooling_param { global_pooling: true }"),
+        layer("priors", "PriorBox", "mean", "x", parameters="prior_box_param { min_size: 2 }"),
+        conv("offsets", "mean", 4),
+        conv("scores", "mean", 2),
+        layer("out", "DetectionOutput", "offsets", "scores", "priors", parameters=TWO_CLASSES),
+    ]
+    weights = {"offsets": np.zeros((4, 3, 1, 1)), "scores": np.full((2, 3, 1, 1), 0.8 / 3)}
+    picture = save(tmp_path / "a.png", np.ones((20, 40, 3), np.uint8))
+    command = ["detect", *write_net(tmp_path, *lines, weights=weights), picture, *CPU]
+    assert_same_boxes(reported(kiln.json(*command)["images"][0]), [(1, 0.8, 10, 5, 30, 15)])
+    assert kiln.json(*command, "--threshold", 0.9)["images"][0]["boxes"] == []
+
+
+def test_eighty_classes_get_cocos_category_ids(kiln, tmp_path, picture):
+    raw = np.zeros((85, 1, 1))
+    raw[[4, 5, 5 + 11, 5 + 79]] = 9
+    model = head_model(tmp_path, "[yolo] classes=80 anchors=9,9", raw)
+    kiln("detect", *model, picture, *CPU, "--threshold", 0.9, "--coco", tmp_path / "coco.json")
+    boxes = json.loads((tmp_path / "coco.json").read_text())
+    assert sorted(box["category_id"] for box in boxes) == [1, 13, 90]
