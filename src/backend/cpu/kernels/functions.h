@@ -41,8 +41,9 @@ INLINE vec vec_exp(vec x) {
     return vec_exp2(x * LOG2_E);
 }
 
+/* It stops growing short of infinity. */
 INLINE vec vec_expm1(vec x) {
-    exponent_parts parts = vec_split_exponent(x * LOG2_E);
+    exponent_parts parts = vec_split_exponent(vec_min(vec_splat(127), x * LOG2_E));
     return vec_fma(parts.power, parts.rest * exp2_slope(parts.rest), parts.power - 1);
 }
 

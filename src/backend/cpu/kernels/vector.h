@@ -260,19 +260,18 @@ INLINE vec vec_clamp(vec x, float low, float high) {
     return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
 }
 
-/* 2^x = power * 2^rest, with `rest` from -0.5 to 0.5. The power stays from 0 to 2^127. */
+/* 2^x = power * 2^rest, with `rest` from -0.5 to 0.5. The power may be 0 or infinite. */
 typedef struct exponent_parts {
     vec power, rest;
 } exponent_parts;
 
 INLINE exponent_parts vec_split_exponent(vec x) {
 #if defined(KILN_ISA_AVX512)
-    x = vec_min(vec_splat(127), x);
     vec rest = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
     return (exponent_parts){_mm512_scalef_ps(vec_splat(1), x - rest), rest};
 #else
     const float rounder = 0x1.8p23f + 127; /* adding it leaves round(x) + 127 in the lowest bits */
-    x = vec_clamp(x, -127, 127);
+    x = vec_clamp(x, -127, 128);
     vec biased = x + rounder;
     return (exponent_parts){(vec)((uvec)biased << 23), x - (biased - rounder)};
 #endif
