@@ -39,6 +39,8 @@ add_library(kiln_core STATIC)
 target_include_directories(kiln_core PUBLIC include src)
 target_compile_definitions(kiln_core PUBLIC _GNU_SOURCE KILN_VERSION="${PROJECT_VERSION}")
 find_package(Threads REQUIRED)
+# Seeded weights and reference results are then the same bits on every processor.
+target_compile_options(kiln_core PRIVATE -ffp-contract=off)
 target_link_libraries(kiln_core PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 kiln_require(cjson cjson/cJSON.h libcjson-dev)
 kiln_require(pthreadpool pthreadpool.h libpthreadpool-dev)

@@ -3,6 +3,7 @@
  * error in the model shrinks from layer to layer. A residual branch gets less, the larger the sum
  * that it joins. */
 #include "base/random.h"
+#include "base/vectors.h"
 #include "graph/ops.h"
 
 #include <math.h>
@@ -43,11 +44,13 @@ static moments activated(moments m, kiln_activation activation) {
 }
 
 /* Gives an unset constant uniform values with this mean and variance. */
-static kiln_status fill(kiln_tensor *tensor, uint32_t seed, double mean, double spread) {
+KILN_WIDEST_VECTORS static kiln_status fill(kiln_tensor *tensor, uint32_t seed, double mean,
+                                            double spread) {
     if (!tensor || !tensor->is_constant || tensor->values)
         return NULL;
     double reach = sqrt(3 * spread);
     KILN_TRY(kiln_blob_create(kiln_tensor_bytes(tensor), &tensor->values));
+    kiln_blob_populate(tensor->values, 0, tensor->values->size);
     kiln_random_fill(kiln_random_bits(seed, tensor->id), (float)(mean - reach),
                      (float)(mean + reach), tensor->values->data,
                      kiln_shape_elements(&tensor->shape));

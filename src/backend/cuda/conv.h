@@ -102,7 +102,7 @@ typedef struct kiln_cuda_tiling {
 
 /* The best tilings so far, in no order. */
 typedef struct kiln_cuda_shortlist {
-    kiln_cuda_tiling items[192];
+    kiln_cuda_tiling items[128];
     int count, worst;
 } kiln_cuda_shortlist;
 

@@ -164,7 +164,8 @@ void kiln_cuda_propose(kiln_cuda_shortlist *shortlist, const kiln_cuda_tiling *t
         shortlist->items[shortlist->worst] = *tiling;
     else
         return;
-    for (int i = 0; i < shortlist->count; i++)
+    for (int i = 0; shortlist->count == KILN_COUNT_OF(shortlist->items) && i < shortlist->count;
+         i++)
         if (shortlist->items[i].clocks > shortlist->items[shortlist->worst].clocks)
             shortlist->worst = i;
 }

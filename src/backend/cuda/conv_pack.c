@@ -5,6 +5,7 @@
 #include "backend/cuda/conv.h"
 
 #include "base/half.h"
+#include "base/vectors.h"
 
 #include <math.h>
 
@@ -39,7 +40,7 @@ static void fill_table(float *table, int columns, int column, const kiln_node *n
 }
 
 /* The exponent of the largest magnitude, found on the bits so that the loop vectorises. */
-static int largest_exponent(const float *values, int64_t count) {
+KILN_WIDEST_VECTORS static int largest_exponent(const float *values, int64_t count) {
     int32_t largest = 0;
     for (int64_t i = 0; i < count; i++) {
         int32_t magnitude = (int32_t)((kiln_float_bits){.value = values[i]}.bits & INT32_MAX);

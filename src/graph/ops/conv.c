@@ -1,4 +1,5 @@
 /* Convolutions: plain, transposed and unshared. */
+#include "base/vectors.h"
 #include "graph/ops/loops.h"
 #include "graph/ops/rules.h"
 
@@ -8,13 +9,6 @@ enum {
     TILE_PIXELS = 64,
     TILE_TAPS = 8,
 };
-
-/* Products of floats are exact in double, so every clone gives the same bits. */
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define WIDEST_VECTORS
-#endif
 
 static kiln_status check_groups(const kiln_node *node) {
     const kiln_tensor *weights = node->inputs[KILN_CONV_WEIGHTS];
@@ -134,9 +128,10 @@ static void gather_tap(const kiln_node *node, const float *x, const conv_tile *t
 }
 
 /* Adds `taps` taps to the sums. Filters lie `depth` apart in `weights`. */
-WIDEST_VECTORS static void accumulate(conv_tile *restrict tile, const float *restrict weights,
-                                      int64_t depth, int taps,
-                                      double cells[restrict TILE_TAPS][TILE_PIXELS]) {
+/* Products of floats are exact in double, so every vector width gives the same bits. */
+KILN_WIDEST_VECTORS static void accumulate(conv_tile *restrict tile, const float *restrict weights,
+                                           int64_t depth, int taps,
+                                           double cells[restrict TILE_TAPS][TILE_PIXELS]) {
     for (int f = 0; f < tile->filters; f++) {
         const float *filter = weights + f * depth;
         if (taps == TILE_TAPS) { /* unrolled, which saves loads and stores of the sums */
