@@ -37,8 +37,14 @@ FUNCTION float elu(float x, float alpha) {
     return x >= 0.0f ? x : alpha * expm1(x);
 }
 
+/* The normal distribution's tail is Abramowitz and Stegun's 26.2.17, good to 1e-7. That takes under
+ * half the instructions of erf, and no branch. */
 FUNCTION float gelu(float x) {
-    return 0.5f * x * (1.0f + erf(x * 0.707106781f));
+    float size = fmin(fabs(x), 16.0f), t = fast_reciprocal(1.0f + 0.2316419f * size);
+    float series =
+        t * (0.127414796f +
+             t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702715f))));
+    return at_least(x, 0.0f) - size * series * fast_exp2(size * size * (-0.5f * LOG2_OF_E));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u). */
