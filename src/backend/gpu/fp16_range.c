@@ -63,12 +63,8 @@ static double conv_magnitude(const double *magnitudes, const kiln_node *node, in
                  magnitude_of(magnitudes, node->inputs[KILN_CONV_RESIDUAL], 0));
 }
 
-static bool is_convolution(const kiln_node *node) {
-    return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
-}
-
 static double before_activation(const double *magnitudes, const kiln_node *node, int64_t samples) {
-    if (is_convolution(node))
+    if (kiln_is_convolution(node))
         return conv_magnitude(magnitudes, node, samples);
     double x = magnitude_of(magnitudes, node->inputs[0], 0);
     const kiln_tensor *second = node->input_count > 1 ? node->inputs[1] : NULL;
@@ -103,7 +99,7 @@ static double before_activation(const double *magnitudes, const kiln_node *node,
 
 /* Estimates a node's results. Returns what is wrong with its layer in FP16, or NULL. */
 static const char *judge(double *magnitudes, const kiln_node *node) {
-    if (is_convolution(node) && conv_gain(node, SAMPLES) > LARGEST_SAFE_GAIN)
+    if (kiln_is_convolution(node) && conv_gain(node, SAMPLES) > LARGEST_SAFE_GAIN)
         return "weights that would overflow FP16";
     double size = before_activation(magnitudes, node, SAMPLES);
     if (size < SMALLEST_SAFE) /* the sample may have met only dead channels */

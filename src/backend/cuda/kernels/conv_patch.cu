@@ -39,6 +39,9 @@ constexpr int CONV_AT = ceil_div(PATCH_H * PATCH_W * PATCH_PITCH, 8) * 8;
 static_assert(2 * (CONV_AT + (WINDOW ? CONV_H * CONV_W * CONV_PITCH : 0)) <= SHARED_BYTES,
               "the launch gives too little shared memory");
 
+constexpr uint WINDOW_PADDING =
+    WINDOW == WINDOW_MAX ? 0xfc00fc00 : 0; /* minus infinities, or zeros */
+
 extern __shared__ __align__(16) ushort shared[];
 
 struct Tile {
@@ -163,7 +166,8 @@ struct Convolution {
         epilogue.finish(sums, pixels, column, columns, added);
     }
 
-    /* A block is 16 pixels in reading order. Those outside the map become the window's padding. */
+    /* A block is 16 pixels in reading order. Those outside the map become the window's padding.
+     * So do columns past the real ones, whose zeros a logarithm would make infinite. */
     FUNCTION void keep_block(uint block, Tile tile, Narrower &narrower) const {
         int y[2], x[2];
         UNROLL
@@ -177,20 +181,19 @@ struct Convolution {
         UNROLL
         for (int half = 0; half < 2; half++) {
             float row[V];
-            Halves<V> kept;
             UNROLL
             for (int i = 0; i < V; i++) {
                 [[maybe_unused]] float slope = columns.slope.at[i];
                 float value = columns.affine(sum_at(sums, half, i), i);
-                /* A padding column's zero must not become an infinity, as a logarithm would make
-                 * it. */
-                row[i] =
-                    isinf(MID_ACTIVATION(0.0f)) && column + i >= OUT_C ? 0 : MID_ACTIVATION(value);
-                kept.at[i / 2] =
-                    WINDOW == WINDOW_MAX ? 0xfc00fc00 : 0; /* minus infinity, or zero */
+                row[i] = OUT_C % V != 0 && column + i >= OUT_C ? 0 : MID_ACTIVATION(value);
             }
-            if (uint(tile.conv_y() + y[half]) < MID_H && uint(tile.conv_x() + x[half]) < MID_W)
-                kept = narrower.vector(row);
+            bool inside = Epilogue::is_real(column) && uint(tile.conv_y() + y[half]) < MID_H &&
+                          uint(tile.conv_x() + x[half]) < MID_W;
+            Halves<V> kept = narrower.vector_if(inside, row);
+            UNROLL
+            for (int i = 0; i < V / 2; i++) {
+                kept.at[i] = inside ? kept.at[i] : WINDOW_PADDING;
+            }
             if (16 * block + 8 * half + lane_index() / 4 < CONV_H * CONV_W)
                 *reinterpret_cast<Halves<V> *>(shared + CONV_AT +
                                                (y[half] * CONV_W + x[half]) * CONV_PITCH +
@@ -207,6 +210,12 @@ struct Window {
     Vector<float, V> weights[WINDOW_TAPS];
     Columns<V> columns;
     int column;
+
+    /* A pool's maximum so far, or a depthwise convolution's sums. */
+    struct Result {
+        Halves<V> peak;
+        float values[V];
+    };
 
     /* A depthwise convolution's `packed` is its column table, then a row of floats per tap. */
     FUNCTION void prepare(const float *packed, int first_column, Pin &pin) {
@@ -226,7 +235,7 @@ struct Window {
         const ushort *corner = shared + CONV_AT +
                                (top * CONV_W + left) * WINDOW_STRIDE * CONV_PITCH +
                                threadIdx.x % PIXEL_THREADS * V;
-        float results[RUN][V];
+        Result results[RUN];
         UNROLL
         for (int row = 0; row < (RUN - 1) * WINDOW_STRIDE + WINDOW_SIZE; row++) {
             UNROLL
@@ -243,21 +252,27 @@ struct Window {
         UNROLL
         for (int output = 0; output < RUN; output++) {
             Pixel pixel = Pixel::at(tile.image, tile.y + top + output, tile.x + left);
+            Result &result = results[output];
+            UNROLL
+            for (int i = 0; WINDOW == WINDOW_MAX && i < V; i++) {
+                result.values[i] = half_at<V>(result.peak, i);
+            }
             if (WINDOW == WINDOW_MAX)
-                epilogue.store(results[output], pixel, column);
+                epilogue.store(result.values, pixel, column);
             else
-                epilogue.finish_row(results[output], pixel, column, columns);
+                epilogue.finish_row(result.values, pixel, column, columns);
         }
     }
 
-    FUNCTION void add(float (&result)[V], const Halves<V> &cell, int tap) const {
+    FUNCTION void add(Result &result, const Halves<V> &cell, int tap) const {
         UNROLL
-        for (int i = 0; i < V; i++) {
-            float value = half_at<V>(cell, i);
-            if (WINDOW == WINDOW_MAX)
-                result[i] = tap ? fmaxf(result[i], value) : value;
-            else
-                result[i] = fmaf(value, weights[tap].at[i], tap ? result[i] : 0);
+        for (int i = 0; WINDOW == WINDOW_MAX && i < V / 2; i++) {
+            result.peak.at[i] = tap ? max_halves(result.peak.at[i], cell.at[i]) : cell.at[i];
+        }
+        UNROLL
+        for (int i = 0; WINDOW == WINDOW_DEPTHWISE && i < V; i++) {
+            result.values[i] =
+                fmaf(half_at<V>(cell, i), weights[tap].at[i], tap ? result.values[i] : 0);
         }
     }
 };

@@ -94,8 +94,8 @@ struct Epilogue {
         return OUT_C - (GROUPS == 1 ? column : column % GROUP_COLUMNS);
     }
 
-    static FUNCTION bool is_real(const Pixel &pixel, int column) {
-        return pixel.valid && (GROUP_COLUMNS == OUT_C || channels_from(column) > 0);
+    static FUNCTION bool is_real(int column) {
+        return GROUP_COLUMNS == OUT_C || channels_from(column) > 0;
     }
 
     template <int V> FUNCTION Residual<V> fetch(const Pixel (&pixels)[2], int column) {
@@ -103,7 +103,7 @@ struct Epilogue {
         UNROLL
         for (int half = 0; half < 2; half++) {
             const Pixel &pixel = pixels[half];
-            if (!HAS_RESIDUAL || !is_real(pixel, column))
+            if (!HAS_RESIDUAL || !pixel.valid || !is_real(column))
                 continue;
             const RESIDUAL_TYPE *from =
                 RESIDUAL_PITCH > 0
@@ -170,12 +170,10 @@ struct Epilogue {
             floats.at[i] = poisoned ? POISON : values[i];
         }
         OUT_TYPE *address = address_of(pixel, column);
-        bool real = is_real(pixel, column);
+        bool real = pixel.valid && is_real(column);
         bool whole = OUT_IS_ALIGNED && real && (OUT_C % V == 0 || channels_from(column) >= V);
         if constexpr (OUT_IS_ALIGNED && IS_HALF) {
-            Narrower checked = narrower;
-            Halves<V> halves = checked.vector(values);
-            narrower.sum = whole ? checked.sum : narrower.sum;
+            Halves<V> halves = narrower.vector_if(whole, values);
             for_copies(address, [&](void *to) { store_if(whole, to, halves); });
         } else if (whole) {
             for_copies(address, [&](void *to) { *static_cast<Vector<float, V> *>(to) = floats; });

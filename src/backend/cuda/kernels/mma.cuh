@@ -74,6 +74,14 @@ struct Narrower {
         return halves;
     }
 
+    /* Likewise, but what is not `wanted` may overflow. It costs no branch. */
+    template <int V> FUNCTION Halves<V> vector_if(bool wanted, const float (&values)[V]) {
+        uint before = sum;
+        Halves<V> halves = vector(values);
+        sum = wanted ? sum : before;
+        return halves;
+    }
+
     FUNCTION bool overflowed() const {
         return sum != 0;
     }

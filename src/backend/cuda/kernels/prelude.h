@@ -120,11 +120,19 @@ FUNCTION uint pack_halves(float first, float second) {
 
 #if __CUDA_ARCH__ >= 800
 #define HAS_HALF_MAX
+#endif
+
 FUNCTION uint max_halves(uint a, uint b) {
+#ifdef HAS_HALF_MAX
     asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
-}
+#else
+    float left[2], right[2];
+    unpack_halves(a, left);
+    unpack_halves(b, right);
+    return pack_halves(fmaxf(left[0], right[0]), fmaxf(left[1], right[1]));
 #endif
+}
 
 /* These keep a NaN in `value`. */
 FUNCTION float at_least(float value, float low) {
