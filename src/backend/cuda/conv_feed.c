@@ -41,8 +41,7 @@ static void plan_patch(const kiln_cuda_conv *conv, kiln_cuda_feed *feed) {
         conv->batch * kiln_ceil_div(conv->out_h, tile_h) * kiln_ceil_div(conv->out_w, tile_w);
 }
 
-/* Taps and strips. In a strip, the padding after a row or an image is the padding before the next.
- */
+/* Taps, or a strip, in which the padding after a row or an image is that before the next. */
 static void plan_run(const kiln_cuda_conv *conv, kiln_cuda_feed *feed) {
     const kiln_window *taps = &conv->taps;
     const int in[2] = {conv->in_h, conv->in_w}, out[2] = {conv->out_h, conv->out_w};

@@ -139,8 +139,7 @@ static double estimate(const kiln_cuda_device *device, const kiln_cuda_conv *con
     double all_groups = (double)tiling->row_groups * g->column_tiles * t->split;
     double groups = ceil(all_groups / units), together = fmin(groups, tiling->groups_per_unit);
 
-    /* For one tile. A narrow product is bound by shared memory, which its operands enter and leave.
-     */
+    /* For one tile. A narrow product is bound by its operands' way through shared memory. */
     double products = (double)kiln_cuda_tap_count(conv) * kiln_ceil_div(conv->in_c, 16) / t->split;
     double refill = t->resident ? 0 : t->tile_columns / 4.0 / g->blocks;
     double tensor = 1.1 * products * g->blocks *

@@ -148,8 +148,7 @@ static int block_bytes(int64_t outer, int64_t inner) {
     return (int)(2 * (outer * inner + BLOCK_PADDING * kiln_max(outer, inner)));
 }
 
-/* A group makes `turns` turns, in each of which it fetches some halves and multiplies some squares.
- */
+/* In each of its turns, a group fetches some halves and multiplies some squares. */
 static double estimate_us(const product *p, const kiln_gpu_kernel *kernel, int64_t turns,
                           double halves, double squares) {
     enum {

@@ -36,8 +36,7 @@ kiln_status kiln_cuda_run_sequence(kiln_gpu_sequence *sequence);
 kiln_status kiln_cuda_time_runs(kiln_gpu_sequence *sequence, int count, double *out_ms);
 kiln_status kiln_cuda_time_launches(kiln_gpu_sequence *sequence, double *out_ms);
 
-/* Builds the graph of the launches. With `stamps`, one for each and one more, the marker is added.
- */
+/* Builds the graph of the launches. With `stamps`, which has one to spare, the marker is added. */
 kiln_status kiln_cuda_record(const kiln_gpu_sequence *sequence, const kiln_cuda_stamps *stamps,
                              kiln_cuda_graph *graph);
 

@@ -76,8 +76,7 @@ FUNCTION Halves<8> load_weights(const Halves<8> *address) {
 #endif
 }
 
-/* Adds up the WARPS_K parts of each fragment. A warp is left with its own fragments, at the front.
- */
+/* Adds up the WARPS_K parts of each fragment. A warp is left with its own, at the front. */
 FUNCTION void gather_parts(float (&sums)[ROW_BLOCKS * 2 * V], int warp, int warp_k) {
     using Part = Vector<float, 4>;
     constexpr int PARTS = FINISHED / 2;
@@ -140,8 +139,7 @@ KERNEL run(STEP_PARAMETERS, const ushort *x, CONV_PARAMETERS) {
         return int(first_column + (fragment % BLOCK_FRAGMENTS * 8 + lane_index() / 4) * FINISHED);
     };
 
-    /* A large tile has no registers to spare for the epilogue's operands until its sums are done.
-     */
+    /* A large tile has no registers for the epilogue's operands until its sums are done. */
     constexpr bool EARLY_OPERANDS = OWN_FRAGMENTS * FINISHED <= 16;
     Pin pin;
     Pixel pixels[2];

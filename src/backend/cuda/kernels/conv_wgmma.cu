@@ -148,16 +148,17 @@ struct Multiplier {
             barrier_arrive(used_weights);
     }
 
+    /* A prologue has only one tap, whose squares are thus ready when the batch opens. */
     template <int DEPTH>
     FUNCTION void tap(float (&sums)[WARP_FRAGMENTS * 16], InputMatrix a, WeightMatrix b, int chunk,
-                      bool accumulate) {
+                      bool opens, bool accumulate) {
         constexpr int PRODUCTS = DEPTH / 16 * ROW_BLOCKS;
         Halves<8> squares[PRODUCTS];
         UNROLL
         for (int i = 0; PROLOGUE && i < PRODUCTS; i++) {
             squares[i] = prologue.square(inputs.stage, i % ROW_BLOCKS, chunk, i / ROW_BLOCKS * 16);
         }
-        if (PROLOGUE)
+        if (opens)
             open_products();
         UNROLL
         for (int i = 0; i < PRODUCTS; i++) {
@@ -184,15 +185,14 @@ struct Multiplier {
             barrier_wait(inputs.full(), inputs.parity);
         if (!RESIDENT)
             barrier_wait(weights.full(), weights.parity);
-        if (!PROLOGUE)
-            open_products();
+
         UNROLL
         for (uint i = 0; i < STAGE_TAPS; i++) {
             uint down =
                 STAGE_TAPS == 1 ? index / KERNEL_W : index * (STAGE_TAPS / KERNEL_W) + i / KERNEL_W;
             uint across = (STAGE_TAPS == 1 ? index : i) % KERNEL_W;
             tap<DEPTH>(sums, a.plus(rows_to_tap(down, across), ROW_BYTES), b.plus(i, TAP_BYTES),
-                       chunk, i > 0 || index > 0 || chunk > 0);
+                       chunk, i == 0, i > 0 || index > 0 || chunk > 0);
         }
         commit_products();
         if (PROLOGUE) /* the next batch needs the registers */

@@ -80,8 +80,7 @@ template <int STAGES> struct Ring {
 
     /* The filler's side, for a whole warp: waits for the readers, then has one lane start a copy
      * that completes the barrier it is given. A lone lane running the whole loop would be several
-     * times slower, since the copy engine takes its operands from registers that the warp shares.
-     */
+     * times slower, since the copy engine's operands are in registers that the warp shares. */
     template <typename Copy> FUNCTION void fill(int bytes, Copy copy) {
         barrier_wait(empty(), parity ^ 1);
         if (is_elected()) {
