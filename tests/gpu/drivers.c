@@ -15,6 +15,7 @@ struct kiln_gpu_sequence {
 static struct {
     long countdown;    /* to the call that fails */
     int live, updates; /* objects that are not yet destroyed; calls of update_sequence */
+    bool compile_failed;
     int granted_threads;
     int stray_index; /* unless 0, the last kernel writes this element of its output */
     double kernel_ms;
@@ -43,6 +44,7 @@ static void unmake(void *object) {
 
 static kiln_status compile(kiln_gpu_device *device, const char *source, kiln_blob **out_binary) {
     (void)device, (void)source;
+    fake.compile_failed |= fake.countdown == 0;
     KILN_TRY(may_fail());
     return kiln_blob_create(1, out_binary);
 }
@@ -242,19 +244,21 @@ static kiln_status live_a_life(kiln_gpu_device *device, kiln_graph *graph) {
 static void every_failed_call_is_an_error_and_leaks_nothing(void **state) {
     (void)state;
     setenv("KILN_GPU_CANDIDATES", "2", 1);
-    long position = 0, unnoticed = 0;
+    long position = 0, unnoticed = 0, passed_over = 0;
     for (bool was_failed = true; was_failed; position++) {
         kiln_gpu_device device = fresh_device();
         fake.countdown = position;
         kiln_status status = live_a_life(&device, network(16, 1));
         was_failed = fake.countdown < 0;
-        unnoticed += was_failed && !status;
+        unnoticed += was_failed && !status && !fake.compile_failed;
+        passed_over += !status && fake.compile_failed;
         if (status)
             KILN_EXPECT_FAILURE(status, KILN_DEVICE_ERROR, "failed on request");
         assert_int_equal(fake.live, 0);
     }
     unsetenv("KILN_GPU_CANDIDATES");
     assert_true(position > 30);
+    assert_true(passed_over > 0);   /* where another candidate compiled */
     assert_int_equal(unnoticed, 1); /* the wait before a session is destroyed */
 }
 
