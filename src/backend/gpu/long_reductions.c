@@ -3,7 +3,7 @@
 #include "backend/gpu/rewrites.h"
 #include "optimize/rewrite.h"
 
-#define MIN_TERMS 6000   /* with fewer, the second step costs more than is gained */
+#define MIN_TERMS 3000   /* with fewer, the second step costs more than is gained */
 #define MAX_RESULTS 1024 /* more fill the device as they are */
 
 /* For these the first step's results are of the size of the inputs, and so as safe in FP16. */
