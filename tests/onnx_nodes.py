@@ -46,7 +46,7 @@ def write_case(case, folder):
     """Writes the model and its inputs, and gives the options that name them."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
-    settings = {
+    settings = {"shape"} | {
         name
         for node in model.graph.node
         for name in node.input[FIRST_SETTING.get(node.op_type, len(node.input)) :]

@@ -10,6 +10,9 @@ kiln_pass *const kiln_passes[] = {
     kiln_drop_idle_taps,
     kiln_reduce_whole_pool,
     kiln_cascade_pools,
+    /* Converters from channels-last frameworks leave transposes inside the patterns below. */
+    kiln_delay_transpose,
+    kiln_drop_identity,
     kiln_recognize_gate,
     kiln_recognize_hard_sigmoid,
     kiln_recognize_layer_norm,

@@ -9,7 +9,8 @@ static kiln_node *private_transpose(const kiln_tensor *tensor) {
     return producer && producer->op == KILN_OP_TRANSPOSE ? producer : NULL;
 }
 
-/* The slot of a sum's term that is a convolution's result, transposed; or -1. */
+/* The slot of a sum's term that is a convolution's result, perhaps activated, and transposed;
+ * or -1. */
 static int convolved_term(const kiln_node *node) {
     if (!kiln_is_float_binary(node, KILN_BINARY_ADD) || node->inputs[0]->is_constant ||
         node->inputs[1]->is_constant ||
@@ -18,6 +19,8 @@ static int convolved_term(const kiln_node *node) {
     for (int slot = 1; slot >= 0; slot--) {
         const kiln_node *transpose = private_transpose(node->inputs[slot]);
         const kiln_node *source = transpose ? transpose->inputs[0]->producer : NULL;
+        if (source && source->op == KILN_OP_ACTIVATION)
+            source = source->inputs[0]->producer;
         if (source && kiln_has_conv_slots(source))
             return slot;
     }

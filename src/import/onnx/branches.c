@@ -54,9 +54,9 @@ kiln_tensor *kiln_onnx_if(kiln_onnx_node *n) {
         return kiln_builder_fail(n->b, "it has no %s", name);
     if (n->onnx->nesting == MAX_NESTING)
         return kiln_onnx_refuse(n->b, "branches are nested past the limit of %d", MAX_NESTING);
-    ProtobufCMessage *branch;
+    ProtobufCMessage *branch = NULL;
     n->onnx->nesting++;
-    if (kiln_builder_check(n->b, unpack_branch(n->onnx, attribute, &branch)))
+    if (kiln_builder_check(n->b, unpack_branch(n->onnx, attribute, &branch)) && branch)
         kiln_builder_check(n->b, convert_branch(n, (const Kiln__Onnx__Graph *)branch));
     n->onnx->nesting--;
     return n->b->status ? kiln_builder_placeholder(n->b) : n->outputs[0];
