@@ -9,7 +9,10 @@
 #define LEAST_GAIN (1 / 3000.0) /* of the network's time, for a candidate to be worth compiling */
 enum {
     USUAL_BUDGET = 256,
-    LEAST_PER_CONTEST = 3 /* on average, in a network of very many shapes */
+    LEAST_PER_CONTEST = 3, /* on average, in a network of very many shapes */
+    /* Where compiling cannot use several cores. */
+    SERIAL_PER_CONTEST = 2,
+    SERIAL_SPARE = 8,
 };
 
 static double stake_us(const kiln_gpu_contest *c) {
@@ -28,11 +31,13 @@ static int set_quotas(kiln_gpu_contest *const *contests, int count, double least
     return total;
 }
 
-void kiln_gpu_share_budget(kiln_gpu_contest *const *contests, int count) {
+void kiln_gpu_share_budget(const kiln_gpu_device *device, kiln_gpu_contest *const *contests,
+                           int count) {
     double least_gain_us = 0;
     for (int i = 0; i < count; i++)
         least_gain_us += LEAST_GAIN * stake_us(contests[i]);
-    while (set_quotas(contests, count, least_gain_us) >
-           kiln_max(USUAL_BUDGET, LEAST_PER_CONTEST * count))
+    int64_t budget = device->compiles_serially ? SERIAL_SPARE + SERIAL_PER_CONTEST * count
+                                               : kiln_max(USUAL_BUDGET, LEAST_PER_CONTEST * count);
+    while (set_quotas(contests, count, least_gain_us) > budget)
         least_gain_us *= 1.05;
 }

@@ -27,7 +27,8 @@ typedef struct kiln_gpu_contest {
 } kiln_gpu_contest;
 
 /* Sets the quotas. */
-void kiln_gpu_share_budget(kiln_gpu_contest *const *contests, int count);
+void kiln_gpu_share_budget(const kiln_gpu_device *device, kiln_gpu_contest *const *contests,
+                           int count);
 
 /* Runs the whole network on stand-in data, and changes a contest's choice wherever another timed
  * candidate makes the network faster. Does nothing for a network slow enough that its steps hardly

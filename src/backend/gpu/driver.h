@@ -17,8 +17,7 @@ struct kiln_gpu_device {
     int sure_threads;     /* a group size that no kernel is refused for; 0 if that is max_threads */
     int thread_registers; /* about how many a thread can have without spilling; 0 for plenty */
     int wave_width;       /* how many launches may run side by side; 0 is one */
-    int candidates;       /* how many a task gets by default; 0 for the usual number */
-    double launch_us;     /* a task with an estimate under this is not worth tuning */
+    bool compiles_serially; /* one kernel at a time, however many threads ask */
     size_t max_allocation;
     int channel_alignment[2]; /* for FP32 and FP16 plans */
     int host_threads;         /* for compiling and packing; 0 for all */

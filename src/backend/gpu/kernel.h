@@ -59,7 +59,6 @@ typedef struct kiln_gpu_lowering {
     const bool *claimed; /* by node index: already in a task */
     int max_candidates;  /* how many one task should propose */
     bool without_winograd;
-    double min_tuned_us; /* one with a lower estimate needs only one */
 } kiln_gpu_lowering;
 
 /* Lowest estimate first; equal ones keep their order. */

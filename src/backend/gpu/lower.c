@@ -124,7 +124,6 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
         .claimed = claimed,
         .max_candidates = wishes.max_candidates,
         .without_winograd = wishes.without_winograd,
-        .min_tuned_us = wishes.min_tuned_us,
     };
     KILN_TRY(add_steps(out_lowered, &lowering, claimed));
     return kiln_plan_assign_memory(out_lowered->plan);

@@ -16,7 +16,6 @@ typedef struct kiln_gpu_wishes {
     kiln_dtype float_type;
     int max_candidates; /* for one task */
     bool without_winograd;
-    double min_tuned_us; /* a task with a lower estimate keeps only its best portable candidate */
 } kiln_gpu_wishes;
 
 /* Takes the graph. The caller destroys `plan`, also after a failure. */

@@ -19,11 +19,8 @@ static kiln_gpu_tuning decide_tuning(const kiln_gpu_device *device,
     int count = number_from_environment("KILN_GPU_CANDIDATES");
     int forced = number_from_environment("KILN_GPU_CANDIDATE");
     bool is_by_hand = count > 0 || forced >= 0;
-    int usual =
-        device->candidates && !is_by_hand ? device->candidates : KILN_GPU_DEFAULT_CANDIDATES;
     return (kiln_gpu_tuning){
-        .max_candidates = count > 0 ? count : usual,
-        .min_tuned_us = is_by_hand ? 0 : device->launch_us,
+        .max_candidates = count > 0 ? count : KILN_GPU_DEFAULT_CANDIDATES,
         .measures = !options->skip_tuning && forced < 0 && (device->base.is_gpu || count > 0),
         .has_budget = !is_by_hand,
         .first = kiln_max(forced, 0),
@@ -75,9 +72,9 @@ static kiln_status build(kiln_gpu_program *program, kiln_graph *graph,
                          const kiln_compile_options *options) {
     const kiln_gpu_device *device = program->device;
     const kiln_gpu_tuning tuning = decide_tuning(device, options);
-    const kiln_gpu_wishes wishes = {
-        program->base.precision == KILN_PRECISION_FP16 ? KILN_FLOAT16 : KILN_FLOAT32,
-        tuning.max_candidates, options->without_winograd, tuning.min_tuned_us};
+    const kiln_gpu_wishes wishes = {program->base.precision == KILN_PRECISION_FP16 ? KILN_FLOAT16
+                                                                                   : KILN_FLOAT32,
+                                    tuning.max_candidates, options->without_winograd};
     kiln_status status = kiln_gpu_lower_graph(device, graph, wishes, &program->lowered);
     program->base.plan = program->lowered.plan;
     KILN_TRY(status);

@@ -27,7 +27,6 @@ typedef struct kiln_gpu_program {
 /* How each task's kernel is picked. */
 typedef struct kiln_gpu_tuning {
     int max_candidates;
-    double min_tuned_us;
     bool measures;   /* else the first that the device can run wins, starting at `first` */
     bool has_budget; /* else every candidate is measured */
     int first;

@@ -285,7 +285,7 @@ static kiln_status choose(tuner *t) {
         KILN_TRY(find_contest(t, &by_key, i, &t->contest_of_step[i]));
     pthreadpool_parallelize_1d(t->threads, load_from_cache, t, t->contests.count, 0);
     if (t->tuning->measures && t->tuning->has_budget)
-        kiln_gpu_share_budget(t->contests.items, t->contests.count);
+        kiln_gpu_share_budget(t->program->device, t->contests.items, t->contests.count);
     KILN_TRY(build_trials(t));
 
     kiln_gpu_stopwatch watch = {t->program->device, lowered};

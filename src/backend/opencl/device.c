@@ -20,12 +20,6 @@
 #define VENDOR_AMD 0x1002
 #define FEW_REGISTERS 64
 
-/* NVIDIA's compiler takes one kernel at a time in each process, and the cost model knows its GPUs.
- */
-#define NVIDIA_CANDIDATES 3
-
-#define LAUNCH_US 3
-
 typedef struct roster {
     struct {
         cl_device_id id;
@@ -124,8 +118,7 @@ static void read_limits(kiln_opencl_device *device) {
     device->gpu.max_allocation = allocation < SIZE_MAX ? allocation : SIZE_MAX;
     if (is_gpu(device->id) && vendor != VENDOR_NVIDIA && vendor != VENDOR_AMD)
         device->gpu.thread_registers = FEW_REGISTERS;
-    device->gpu.candidates = vendor == VENDOR_NVIDIA ? NVIDIA_CANDIDATES : 0;
-    device->gpu.launch_us = LAUNCH_US;
+    device->gpu.compiles_serially = vendor == VENDOR_NVIDIA;
     device->gpu.channel_alignment[0] = 4;
     device->gpu.channel_alignment[1] = 8;
 }

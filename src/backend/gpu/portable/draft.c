@@ -66,8 +66,6 @@ static kiln_status draft_candidates(const kiln_gpu_lowering *lowering,
     kiln_text_free(&d.definitions);
     kiln_text_free(&d.operands);
     kiln_draft_keep_best(&d, lowering->max_candidates);
-    if (task->candidates.count && task->candidates.items[0].estimate_us < lowering->min_tuned_us)
-        task->candidates.count = 1;
     return d.status;
 }
 

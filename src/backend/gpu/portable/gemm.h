@@ -39,10 +39,9 @@ struct kiln_gemm {
     void (*define_own)(kiln_draft *d, const kiln_gemm_tiling *tiling);
 };
 
-/* Each takes long to compile, so past the first few there are half as many as of other kernels. */
+/* Each takes long to compile, so there are half as many as of other kernels. */
 static inline int kiln_gemm_candidates(const kiln_draft *d) {
-    int most = d->lowering->max_candidates;
-    return (int)kiln_min(most, kiln_max((most + 1) / 2, 3));
+    return (d->lowering->max_candidates + 1) / 2;
 }
 
 /* Proposes the tilings that suit the product best. */
