@@ -2,8 +2,11 @@
 
 #include "base/dynlib.h"
 
+#include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     NEWEST_NVRTC = 13,
@@ -22,6 +25,20 @@ static kiln_status load_major(int major, kiln_cuda_compiler *compiler) {
     snprintf(in_toolkit, sizeof in_toolkit, "/usr/local/cuda/lib64/%s", name);
     const char *const libraries[] = {name, in_toolkit, NULL};
     return kiln_load_library(libraries, symbols, KILN_COUNT_OF(symbols), compiler);
+}
+
+/* NVRTC opens its built-ins by name alone, and some releases do not search their own folder. It
+ * finds them once they are loaded. If they are not beside it, it has its own search and message. */
+static void preload_builtins(const kiln_cuda_compiler *compiler) {
+    Dl_info nvrtc;
+    const char *slash =
+        dladdr((void *)compiler->nvrtcVersion, &nvrtc) ? strrchr(nvrtc.dli_fname, '/') : NULL;
+    if (!slash)
+        return;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - nvrtc.dli_fname),
+             nvrtc.dli_fname, compiler->major, compiler->minor);
+    kiln_status_free(kiln_load_library((const char *[]){path, NULL}, NULL, 0, NULL));
 }
 
 /* The newest architecture up to `limit` that this NVRTC compiles for, or 0. */
@@ -51,6 +68,7 @@ kiln_status kiln_cuda_compiler_load(int driver_version, int architecture, int ta
         if (out_compiler->target) {
             out_compiler->emits_ptx = out_compiler->target != architecture;
             out_compiler->nvrtcVersion(&out_compiler->major, &out_compiler->minor);
+            preload_builtins(out_compiler);
             return NULL;
         }
     }
