@@ -6,17 +6,32 @@
 enum {
     SMALL_ELEMENTS = 30000, /* of all tensors together */
     SMALL_FLOPS = 300000,
+    SHORT_AXIS = 1 << 20, /* a build makes tables as long as an axis */
     PICTURE_WIDTH = 7,
     PICTURE_HEIGHT = 5,
 };
 
-static bool is_small(const kiln_graph *graph) {
-    int64_t elements = 0, flops = 0;
-    for (int i = 0; i < graph->tensors.count; i++)
-        elements += kiln_shape_elements(&graph->tensors.items[i]->shape);
+/* How far a model can be taken quickly. */
+typedef enum reach {
+    REACH_SHAPES,
+    REACH_BUILD, /* its weights are small, though its activations are not */
+    REACH_RUN,
+} reach;
+
+static reach reach_of(const kiln_graph *graph) {
+    int64_t elements = 0, weights = 0, flops = 0, longest = 0;
+    for (int i = 0; i < graph->tensors.count; i++) {
+        const kiln_tensor *tensor = graph->tensors.items[i];
+        elements += kiln_shape_elements(&tensor->shape);
+        weights += tensor->is_constant ? kiln_shape_elements(&tensor->shape) : 0;
+        for (int axis = 0; axis < tensor->shape.rank; axis++)
+            longest = kiln_max(longest, tensor->shape.dims[axis]);
+    }
     for (int i = 0; i < graph->nodes.count; i++)
         flops += kiln_node_flops(graph->nodes.items[i]);
-    return elements <= SMALL_ELEMENTS && flops <= SMALL_FLOPS;
+    if (elements <= SMALL_ELEMENTS && flops <= SMALL_FLOPS)
+        return REACH_RUN;
+    return weights <= SMALL_ELEMENTS && longest <= SHORT_AXIS ? REACH_BUILD : REACH_SHAPES;
 }
 
 /* Floats of both signs; and zeros for the other types, since those are valid indices. */
@@ -81,27 +96,34 @@ static kiln_status run_pipeline(const kiln_model *model, const kiln_build_option
 }
 
 /* An engine file may list batch sizes, of which only the first is imported here. */
-static kiln_status inspect(const kiln_model *model, bool *out_is_small) {
+static kiln_status inspect(const kiln_model *model, reach *out_reach) {
     kiln_arena arena = {0};
     kiln_build_options options;
     kiln_graph *graph = NULL;
     kiln_status status = kiln_model_resolve_options(model, NULL, &arena, &options);
     if (!status)
         status = kiln_model_import(model, &options, KILN_IMPORT_TO_INSPECT, &graph);
-    *out_is_small = !status && is_small(graph);
+    *out_reach = status ? REACH_SHAPES : reach_of(graph);
     for (int i = 1; !status && i < options.batch_count; i++)
-        *out_is_small &= options.batches[i] <= 4;
+        if (options.batches[i] > 4)
+            *out_reach = REACH_SHAPES;
     kiln_graph_destroy(graph);
     kiln_arena_free(&arena);
     return status;
 }
 
 kiln_status kiln_exercise_model(const kiln_model *model) {
-    bool runs;
-    KILN_TRY(inspect(model, &runs));
-    if (!runs)
+    reach furthest;
+    KILN_TRY(inspect(model, &furthest));
+    if (furthest == REACH_SHAPES)
         return NULL;
     kiln_build_options options = {.device = "cpu", .threads = 1, .allow_seeded_weights = true};
+    if (furthest == REACH_BUILD) {
+        kiln_engine *engine;
+        KILN_TRY(kiln_engine_build(model, &options, &engine));
+        kiln_engine_destroy(engine);
+        return NULL;
+    }
     kiln_status_free(run_pipeline(model, &options)); /* few networks take pictures */
     KILN_TRY(run_engine(model, &options));
     options.device = "reference";

@@ -4,7 +4,8 @@
 
 #include "engine/model.h"
 
-/* Infers its shapes. If it is small, also runs it on the processor, and on a picture. */
+/* Infers its shapes. If its weights are small it is built too, and if all of it is small, run on
+ * the processor and on a picture. */
 kiln_status kiln_exercise_model(const kiln_model *model);
 
 #endif
