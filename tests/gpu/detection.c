@@ -74,13 +74,14 @@ static void rows_reach_host_and_device_memory(void **state) {
 
     kiln_test_cuda cuda = kiln_test_enter_cuda();
     assert_int_equal(detect("cuda", x, actual, false), rows);
-    assert_true(kiln_test_disagreement(expected, actual, CELLS) < 1e-6);
+    assert_true(kiln_test_disagreement(expected, actual, rows * 7) < 1e-6);
 
     assert_int_equal(cuda.allocate(&memory, sizeof x + sizeof actual), 0);
     assert_int_equal(cuda.upload(memory, x, sizeof x), 0);
     detect("cuda", memory, memory + VALUES, true);
     assert_int_equal(cuda.download(expected, memory + VALUES, sizeof expected), 0);
-    assert_memory_equal(expected, actual, sizeof actual);
+    assert_memory_equal(expected, actual, rows * 7 * sizeof *actual);
+    assert_true(expected[rows * 7] == -1);
 }
 
 int main(void) {
