@@ -29,6 +29,7 @@ typedef Vector4<float> float4;
 template <typename T, typename Value> __device__ T atomicAdd(T *, Value);
 template <typename T, typename Value> __device__ T atomicMax(T *, Value);
 template <typename T, typename Value> __device__ T atomicMin(T *, Value);
+template <typename T, typename Value> __device__ T atomicOr(T *, Value);
 
 __device__ float ceil(float), erf(float), exp(float), expm1(float), fabs(float), floor(float),
     log(float), log1p(float), rsqrt(float), sqrt(float), tanh(float), trunc(float);
@@ -38,6 +39,7 @@ __device__ bool isinf(float), isnan(float);
 __device__ float __int_as_float(int), __uint_as_float(unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ size_t __cvta_generic_to_shared(const void *);
+__device__ int __clz(unsigned), __popc(unsigned);
 __device__ void __syncwarp();
 template <typename A, typename B> __device__ decltype(A() + B()) min(A, B);
 template <typename A, typename B> __device__ decltype(A() + B()) max(A, B);
