@@ -45,9 +45,9 @@ static kiln_engine *build_detector(const char *device) {
     kiln_engine *engine;
     KILN_EXPECT_OK(kiln_model_open_memory(
         &(kiln_memory_file){"ssd.prototxt", prototxt, strlen(prototxt)}, NULL, &model));
-    KILN_EXPECT_OK(kiln_engine_build(
-        model, &(kiln_build_options){device, .skip_tuning = true, .allow_seeded_weights = true},
-        &engine));
+    kiln_build_options options = {device, .batches = (int[]){IMAGES}, .batch_count = 1,
+                                  .skip_tuning = true, .allow_seeded_weights = true};
+    KILN_EXPECT_OK(kiln_engine_build(model, &options, &engine));
     kiln_model_close(model);
     return engine;
 }
