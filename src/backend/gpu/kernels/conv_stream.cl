@@ -7,6 +7,14 @@
 #define PANELS CEIL_DIV(Y_D1, PANEL)
 #define STREAMED (TURNS * AHEAD * ALONG) /* rows of the panel */
 
+/* CUDA's compiler moves a conditional load behind the arithmetic. Where there is much of that, the
+ * last turn loads its own weights again instead. Through OpenCL the same GPU is slower for it. */
+#ifdef __CUDACC__
+#define ALWAYS_LOADS (TURNS > 4 && ROWS > 2)
+#else
+#define ALWAYS_LOADS false
+#endif
+
 /* Of the input that row k of the weights goes with. */
 FUNCTION int input_offset(uint k) {
     const uint pixel = X_IS_CHANNEL_MAJOR ? k % (X_D2 * X_D3) : k / X_D1;
@@ -48,10 +56,8 @@ KERNEL run(PARAMETERS) {
             LOAD(&x[i / ROWS][i % ROWS], X, row * X_S0 + input_offset(k), 1,
                  DEPTH == STREAMED || k < DEPTH);
         }
-        /* A compiler moves a conditional load behind the arithmetic. Where there is much of that,
-         * the last turn loads its own weights again instead. */
         const bool has_next = start + AHEAD * ALONG < STREAMED;
-        if (has_next || (TURNS > 4 && ROWS > 2))
+        if (has_next || ALWAYS_LOADS)
             load_weights(IN_CONTEXT, next, column, start + (has_next ? AHEAD * ALONG : 0) + PART);
         EACH (i, AHEAD) {
             EACH (j, ROWS * WIDTH)
