@@ -4,7 +4,7 @@
 enum {
     TILE_COLUMNS = 64,
     MAX_PIXELS = 256,
-    MAX_WARPGROUP_STEPS = 160, /* they are all unrolled */
+    MAX_STEPS = 160, /* they are all unrolled, and more weights come faster through a ring */
     PAIR_BYTES = 16 * (TILE_COLUMNS / 2 + 1),
 };
 
@@ -80,7 +80,7 @@ static void propose_depths(const kiln_cuda_device *device, const kiln_cuda_conv 
     int64_t bytes = kiln_max((int64_t)stages * feed->stage_bytes,
                              t->warpgroups * (t->pixels / 2) * PAIR_BYTES) +
                     8 * stages;
-    if (steps > MAX_WARPGROUP_STEPS || stages > 128 || bytes > device->dynamic_shared_bytes)
+    if (step_count(conv, feed) > MAX_STEPS || stages > 128 || bytes > device->dynamic_shared_bytes)
         return;
     tiling.shared_bytes = (int)bytes;
     for (size_t i = 0; i < KILN_COUNT_OF(group_registers); i++) {
