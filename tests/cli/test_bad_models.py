@@ -85,6 +85,7 @@ CASES = [
     caffe(prototxt("Crop", 'bottom: "x" crop_param { offset: 1 }'), "cannot crop"),
     caffe(prototxt("Permute", "permute_param { order: [1, 1] }"), "repeated"),
     caffe(prototxt("ShuffleChannel", "shuffle_channel_param { group: 3 }"), "does not divide"),
+    caffe(prototxt("Normalize", "normalize_param { eps: 1 }"), "no norm_param", "normalize_param"),
     caffe(prototxt("Softmax", "softmax_param { axis: 4 }"), "axis 4"),
     caffe(prototxt("Eltwise", ""), "1 bottom", "at least 2"),
     caffe("layer { name: 'd' type: 'Data' top: 'x' top: 'label' }", "'d'", "--shape"),

@@ -204,11 +204,19 @@ static kiln_status try_profile(const cJSON *root, kiln_arena *arena) {
     return kiln_line_up(profiles, arena, &groups);
 }
 
+/* Building a case allocates them, and a valid one may have gigabytes. */
+static bool has_few_weights(const kiln_op_case *c) {
+    double count = (double)c->filters * c->window.size[0] * c->window.size[1];
+    for (int axis = 1; axis < c->input.rank; axis++)
+        count *= (double)c->input.dims[axis];
+    return count < 1e7;
+}
+
 static kiln_status try_operator_case(const char *path, kiln_arena *arena) {
     kiln_op_cases cases = {0};
     int skipped = 0;
     KILN_TRY(kiln_add_dataset_cases(arena, path, KILN_CASE_SOFTMAX, &cases, &skipped));
-    if (!cases.count)
+    if (!cases.count || !has_few_weights(&cases.items[0]))
         return NULL;
     kiln_case_graph built = {0};
     KILN_TRY(kiln_case_build(&cases.items[0], &built));

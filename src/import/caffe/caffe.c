@@ -81,9 +81,20 @@ static void silence(wiring *wires, const kiln_caffe_layer *layer) {
     }
 }
 
+/* Settings under another fork's name, or a misspelt one, would leave the layer at its defaults. */
+static kiln_status refuse_stray_settings(const kiln_caffe_layer *layer) {
+    for (const kiln_field *field = layer->block.message->children; field; field = field->next)
+        if (field->children && !kiln_caffe_is_known_block(field->name))
+            return kiln_fail(KILN_UNSUPPORTED, "has the unknown block '%.60s' (line %d), and no %s",
+                             field->name, field->line, layer->kind->settings_key);
+    return NULL;
+}
+
 static kiln_status build_tops(kiln_caffe *c) {
     const kiln_caffe_layer *layer = c->layer;
     kiln_block settings = kiln_block_child(layer->block, layer->kind->settings_key);
+    if (!settings.message && layer->kind->settings_key[0] && !is_source(layer->kind))
+        KILN_TRY(refuse_stray_settings(layer));
     kiln_caffe_begin_blobs(c);
     c->tops[0] = layer->kind->build(c, settings, c->bottoms[0]);
     kiln_caffe_end_blobs(c);

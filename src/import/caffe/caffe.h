@@ -66,6 +66,9 @@ struct kiln_caffe {
 /* Takes the names of V1 and V2, and V1's numbers. NULL if unknown. */
 const kiln_caffe_kind *kiln_caffe_find_kind(const char *type);
 
+/* Whether a layer may have a block of that name: one that all may have, or some kind's settings. */
+bool kiln_caffe_is_known_block(const char *key);
+
 /* ---- selection.c ---- */
 
 /* The layers that inference runs, in order, with the net's `input` fields as a first one. */

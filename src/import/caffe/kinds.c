@@ -129,6 +129,19 @@ static bool ends_with(const char *type, const char *ending) {
     return length >= ending_length && kiln_same_word(ending, type + length - ending_length);
 }
 
+bool kiln_caffe_is_known_block(const char *key) {
+    static const char *const shared[] = {
+        "param",      "include",         "exclude",           "blobs",
+        "loss_param", "transform_param", "quantization_param"};
+    for (size_t i = 0; i < KILN_COUNT_OF(shared); i++)
+        if (strcmp(shared[i], key) == 0)
+            return true;
+    for (size_t i = 0; i < KILN_COUNT_OF(kinds); i++)
+        if (kinds[i].settings_key && strcmp(kinds[i].settings_key, key) == 0)
+            return true;
+    return false;
+}
+
 const kiln_caffe_kind *kiln_caffe_find_kind(const char *type) {
     char *end;
     long number = strtol(type, &end, 10);
