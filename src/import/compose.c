@@ -20,12 +20,12 @@ static kiln_status generate(kiln_builder *b, kiln_dtype dtype, const kiln_shape 
 
 void *kiln_generate_constant(kiln_builder *b, kiln_dtype dtype, kiln_shape shape,
                              kiln_tensor **out_tensor) {
-    kiln_tensor *tensor = NULL;
-    if (!b->status)
-        b->status = generate(b, dtype, &shape, &tensor);
-    *out_tensor =
-        b->status ? kiln_add_weights(b, dtype, shape, NULL) /* the placeholder */ : tensor;
-    return b->status ? NULL : tensor->values->data;
+    kiln_status status = b->status ? b->status : generate(b, dtype, &shape, out_tensor);
+    if (!status)
+        return (*out_tensor)->values->data;
+    b->status = status;
+    *out_tensor = kiln_add_weights(b, dtype, shape, NULL); /* the placeholder */
+    return NULL;
 }
 
 float *kiln_add_floats(kiln_builder *b, kiln_shape shape, kiln_tensor **out_tensor) {
