@@ -20,14 +20,14 @@ static void define_view(kiln_text *text, const char *name, const kiln_view *view
     kiln_cuda_define_type(text, name, view);
     for (int axis = 0; axis < 4; axis++)
         kiln_text_printf(text, "#define %s_STRIDE_%c (%" PRId64 ")\n", name, "NCHW"[axis],
-                         kiln_cuda_stride(view, axis));
+                         kiln_view_stride(view, axis));
 }
 
 bool kiln_cuda_has_aligned_channels(const kiln_view *view) {
     int64_t unit = 16 / (int64_t)kiln_dtype_size(view->dtype);
     return view->strides[1] == 1 && view->offset % unit == 0 &&
-           kiln_cuda_stride(view, 0) % unit == 0 && kiln_cuda_stride(view, 2) % unit == 0 &&
-           kiln_cuda_stride(view, 3) % unit == 0;
+           kiln_view_stride(view, 0) % unit == 0 && kiln_view_stride(view, 2) % unit == 0 &&
+           kiln_view_stride(view, 3) % unit == 0;
 }
 
 /* The distance between pixels if it is the same across rows and images, else 0. */
@@ -107,7 +107,7 @@ static void define_prologue(kiln_text *text, const kiln_cuda_conv *conv) {
                                       : "NONE");
     kiln_cuda_define(text, "PROLOGUE_RELU",
                      conv->prologue && conv->prologue->activation.kind == KILN_ACT_RELU);
-    kiln_cuda_define(text, "GATE_PITCH", conv->gate ? kiln_cuda_stride(conv->gate, 0) : 0);
+    kiln_cuda_define(text, "GATE_PITCH", conv->gate ? kiln_view_stride(conv->gate, 0) : 0);
 }
 
 /* What every tiling shares. */

@@ -22,10 +22,6 @@ const kiln_node *kiln_cuda_only_reader(const kiln_gpu_lowering *lowering, const 
     return lowering->claimed[reader->index] ? NULL : reader;
 }
 
-int64_t kiln_cuda_stride(const kiln_view *view, int axis) {
-    return view->shape.dims[axis] > 1 ? view->strides[axis] : 0;
-}
-
 void kiln_cuda_define(kiln_text *text, const char *name, int64_t value) {
     kiln_text_printf(text, "#define %s %" PRId64 "\n", name, value);
 }

@@ -81,16 +81,13 @@ static kiln_status take_attention(product *p, const kiln_node *first) {
     return KILN_APPEND(lowering->arena, p->task->nodes, second);
 }
 
-/* How many halves along its adjacent axis one aligned access can move, up to 8. */
+/* How many halves along its adjacent axis one aligned access can move, without passing its end. */
 static int run_of(const kiln_view *view) {
-    int last = view->shape.rank - 1, adjacent = kiln_cuda_stride(view, last) == 1 ? last : last - 1;
-    if (view->dtype != KILN_FLOAT16 || kiln_cuda_stride(view, adjacent) != 1 ||
-        kiln_cuda_stride(view, last) == kiln_cuda_stride(view, last - 1))
+    int last = view->shape.rank - 1, adjacent = kiln_view_stride(view, last) == 1 ? last : last - 1;
+    if (view->dtype != KILN_FLOAT16 ||
+        kiln_view_stride(view, last) == kiln_view_stride(view, last - 1))
         return 1;
-    uint64_t multiples = 8 | view->offset | view->shape.dims[adjacent];
-    for (int axis = 0; axis <= last; axis++)
-        multiples |= axis == adjacent ? 0 : kiln_cuda_stride(view, axis);
-    return (int)(multiples & -multiples);
+    return kiln_lowest_bit(kiln_view_run(view, adjacent) | view->shape.dims[adjacent]);
 }
 
 static void define_operand(kiln_text *text, const product *p, int operand) {
@@ -101,22 +98,16 @@ static void define_operand(kiln_text *text, const product *p, int operand) {
     bool sums_over_rows = operand == B || operand == VALUES;
     kiln_cuda_define_type(text, name, view);
     kiln_text_printf(text, "#define %s_OUTER_STRIDE (%" PRId64 ")\n", name,
-                     kiln_cuda_stride(view, p->rank - 2 + sums_over_rows));
+                     kiln_view_stride(view, p->rank - 2 + sums_over_rows));
     kiln_text_printf(text, "#define %s_INNER_STRIDE (%" PRId64 ")\n", name,
-                     kiln_cuda_stride(view, p->rank - 1 - sums_over_rows));
+                     kiln_view_stride(view, p->rank - 1 - sums_over_rows));
     kiln_text_printf(text, "#define %s_RUN %d\n#define %s_OFFSET(i) (0", name, run_of(view), name);
     const kiln_shape *whole = &p->views[OUT]->shape;
     for (int axis = 0; axis < p->rank - 2; axis++)
         kiln_text_printf(text, " + int((i) / %" PRId64 " %% %" PRId64 ") * %" PRId64,
                          kiln_shape_span(whole, axis + 1, p->rank - 2), whole->dims[axis],
-                         kiln_cuda_stride(view, axis));
+                         kiln_view_stride(view, axis));
     kiln_text_printf(text, ")\n");
-}
-
-static void define_scale(kiln_text *text, const char *name, float value) {
-    kiln_text_printf(text, "#define %s ", name);
-    kiln_gpu_write_float(text, value);
-    kiln_text_printf(text, "\n");
 }
 
 /* Completes a kernel whose tiling is already in `definitions`. Takes both texts. */
@@ -135,8 +126,8 @@ static kiln_status propose(const product *p, kiln_gpu_kernel kernel, kiln_text *
     kiln_cuda_define(definitions, "HAS_BIAS", p->views[BIAS] != NULL);
     kiln_cuda_define(definitions, "OUT_IS_RESULT",
                      p->views[OUT]->buffer->kind == KILN_BUFFER_OUTPUT);
-    define_scale(definitions, "SCALE", p->scale);
-    define_scale(definitions, "OUT_SCALE", p->out_scale);
+    kiln_gpu_define_float(definitions, "SCALE", p->scale);
+    kiln_gpu_define_float(definitions, "OUT_SCALE", p->out_scale);
     kiln_arena *arena = p->lowering->arena;
     kernel.arguments.items = kiln_arena_copy(arena, arguments, OPERAND_COUNT, sizeof *arguments);
     KILN_TRY(kiln_cuda_add_candidate(arena, kernel, name, definitions, p->task));

@@ -7,6 +7,8 @@
 
 #include <pthreadpool.h>
 
+#define KILN_GPU_ACCESS_BYTES 16 /* the widest load or store */
+
 typedef struct kiln_gpu_device kiln_gpu_device;
 
 /* Constants in the form that one kernel wants. Only the chosen kernel's are ever packed. */
@@ -64,8 +66,24 @@ typedef struct kiln_gpu_lowering {
 /* Lowest estimate first; equal ones keep their order. */
 void kiln_gpu_sort_candidates(kiln_gpu_task *task);
 
+/* The greatest power of two that divides a value, or each of several that are or-ed together. */
+static inline int kiln_lowest_bit(uint64_t value) {
+    return (int)(value & -value);
+}
+
+/* The stride of an axis of size 1, or of none, is never used. Giving 0 lets more layers share a
+ * binary. */
+static inline int64_t kiln_view_stride(const kiln_view *view, int axis) {
+    return axis >= 0 && axis < view->shape.rank && view->shape.dims[axis] > 1 ? view->strides[axis]
+                                                                              : 0;
+}
+
+/* How many elements along `axis` one aligned access can move: 1 unless they are adjacent. */
+int kiln_view_run(const kiln_view *view, int axis);
+
 /* Appends an expression of type float, exact for any value. */
 void kiln_gpu_write_float(kiln_text *text, float value);
+void kiln_gpu_define_float(kiln_text *text, const char *name, float value);
 
 /* Appends `#define NAME(v) ...`, the activation of a float. For KILN_ACT_PRELU the expression reads
  * a float called `slope`. The functions that it calls are in the kernel file "activation.h". */

@@ -2,6 +2,7 @@
 
 #include "backend/gpu/portable/draft.h"
 #include "backend/gpu/rewrites.h"
+#include "graph/element.h"
 #include "graph/ops.h"
 #include "optimize/optimize.h"
 
@@ -32,6 +33,18 @@ void kiln_gpu_describe_task(const kiln_gpu_task *task, kiln_text *text) {
                              kiln_shape_name(&node->inputs[KILN_CONV_WEIGHTS]->shape).text);
         kiln_text_printf(text, " -> %s", kiln_shape_name(&node->outputs[0]->shape).text);
     }
+}
+
+int kiln_view_run(const kiln_view *view, int axis) {
+    if (!kiln_dtype_is_float(view->dtype) || kiln_view_stride(view, axis) != 1)
+        return 1;
+    uint64_t multiples = (KILN_GPU_ACCESS_BYTES / kiln_dtype_size(view->dtype)) | view->offset;
+    for (int other = 0; other < view->shape.rank; other++)
+        multiples |= other == axis ? 0 : kiln_view_stride(view, other);
+    /* A last run may reach past the last element, except in memory that can be the caller's. */
+    if (view->buffer->kind == KILN_BUFFER_INPUT || view->buffer->kind == KILN_BUFFER_OUTPUT)
+        multiples |= view->shape.dims[axis];
+    return kiln_lowest_bit(multiples);
 }
 
 void kiln_gpu_sort_candidates(kiln_gpu_task *task) {

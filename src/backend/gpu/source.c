@@ -80,6 +80,12 @@ void kiln_gpu_write_float(kiln_text *text, float value) {
         kiln_text_printf(text, "as_float(0x%xu)", (kiln_float_bits){.value = value}.bits);
 }
 
+void kiln_gpu_define_float(kiln_text *text, const char *name, float value) {
+    kiln_text_printf(text, "#define %s ", name);
+    kiln_gpu_write_float(text, value);
+    kiln_text_printf(text, "\n");
+}
+
 /* In a formula, v is the value, and @ and $ stand for alpha and beta. */
 static const char *const activation_formulas[KILN_ACT_COUNT] = {
     [KILN_ACT_NONE] = "(v)",

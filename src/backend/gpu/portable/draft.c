@@ -15,7 +15,6 @@
 #define LEAST_REGISTERS 48
 #define LAUNCH_US 1.2
 
-#define ACCESS_BYTES 16
 #define MAX_STATIC_LOCAL_BYTES (48 << 10)
 
 static void (*const families[KILN_OP_COUNT])(kiln_draft *d) = {
@@ -139,9 +138,7 @@ void kiln_draft_define_pair(kiln_draft *d, const char *name, int64_t h, int64_t 
 }
 
 void kiln_draft_define_float(kiln_draft *d, const char *name, float value) {
-    kiln_text_printf(&d->definitions, "#define %s ", name);
-    kiln_gpu_write_float(&d->definitions, value);
-    kiln_text_printf(&d->definitions, "\n");
+    kiln_gpu_define_float(&d->definitions, name, value);
 }
 
 void kiln_draft_compute_in(kiln_draft *d, kiln_dtype dtype) {
@@ -157,23 +154,6 @@ int kiln_view_fastest_axis(const kiln_view *view) {
             fastest = axis;
     }
     return kiln_max(fastest, 0);
-}
-
-static int64_t stride_of(const kiln_view *view, int axis) {
-    return axis >= 0 && axis < view->shape.rank && view->shape.dims[axis] > 1 ? view->strides[axis]
-                                                                              : 0;
-}
-
-int kiln_view_run(const kiln_view *view, int axis) {
-    if (!kiln_dtype_is_float(view->dtype) || stride_of(view, axis) != 1)
-        return 1;
-    uint64_t multiples = (ACCESS_BYTES / kiln_dtype_size(view->dtype)) | view->offset;
-    for (int other = 0; other < view->shape.rank; other++)
-        multiples |= other == axis ? 0 : stride_of(view, other);
-    /* A last run may reach past the last element, except in memory that can be the caller's. */
-    if (view->buffer->kind == KILN_BUFFER_INPUT || view->buffer->kind == KILN_BUFFER_OUTPUT)
-        multiples |= view->shape.dims[axis];
-    return kiln_lowest_bit(multiples);
 }
 
 static void add_argument(kiln_draft *d, const char *name, const char *qualifier, kiln_dtype dtype,
@@ -204,9 +184,9 @@ static void add_view(kiln_draft *d, const char *name, const char *qualifier, con
         kiln_text_printf(&d->definitions,
                          "#define %s_D%d %" PRId64 "\n#define %s_S%d (%" PRId64 ")\n", name, axis,
                          axis < view->shape.rank ? view->shape.dims[axis] : 1, name, axis,
-                         stride_of(view, axis));
+                         kiln_view_stride(view, axis));
     }
-    define_joined(d, name, "_LANE", stride_of(view, lane_axis));
+    define_joined(d, name, "_LANE", kiln_view_stride(view, lane_axis));
     define_joined(d, name, "_RUN", d->moves_single_lanes ? 1 : kiln_view_run(view, lane_axis));
     d->bytes += (double)kiln_shape_elements(&view->shape) * kiln_dtype_size(view->dtype);
 }
@@ -242,7 +222,7 @@ void kiln_draft_read_packed(kiln_draft *d, const char *name, kiln_gpu_packing pa
     add_argument(d, name, "const ", packing.dtype,
                  (kiln_gpu_argument){KILN_GPU_PACKED, .packing = packing});
     define_joined(d, name, "_LANE", 1);
-    define_joined(d, name, "_RUN", (int64_t)(ACCESS_BYTES / size));
+    define_joined(d, name, "_RUN", (int64_t)(KILN_GPU_ACCESS_BYTES / size));
     define_joined(d, name, "_IS_CONSTANT", 1);
     d->bytes += (double)packing.bytes;
 }

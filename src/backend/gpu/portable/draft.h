@@ -104,14 +104,7 @@ void kiln_draft_propose(kiln_draft *d, const char *file, kiln_draft_launch launc
 /* Drops all but the candidates with the lowest estimates. */
 void kiln_draft_keep_best(kiln_draft *d, int count);
 
-/* The greatest power of two that divides a value, or each of several that are or-ed together. */
-static inline int kiln_lowest_bit(uint64_t value) {
-    return (int)(value & -value);
-}
-
 /* The axis longer than 1 with the least stride, or 0. */
 int kiln_view_fastest_axis(const kiln_view *view);
-/* How many elements along `axis` one aligned access can read: 1 unless they are adjacent. */
-int kiln_view_run(const kiln_view *view, int axis);
 
 #endif
