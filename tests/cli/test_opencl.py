@@ -21,6 +21,6 @@ def test_a_failed_compile_gives_the_log_and_a_way_out(kiln, tmp_path):
         "POCL_EXTRA_BUILD_FLAGS": "-Dposition=0",
         "KILN_CACHE_DIR": str(tmp_path),
     }
-    done = kiln("time", MODEL, "--device", "opencl", status=1, env=env)
+    done = kiln("time", MODEL, "--device", "opencl", status=2, env=env)
     assert "use --device cpu" in done.stderr
     assert "It said: error" in done.stderr

@@ -4,6 +4,7 @@
 #include "engine/scarcity.h"
 #include "gpu/rig.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,9 +14,9 @@ struct kiln_gpu_sequence {
 };
 
 static struct {
-    long countdown;    /* to the call that fails */
-    int live, updates; /* objects that are not yet destroyed; calls of update_sequence */
-    bool compile_failed;
+    long countdown;       /* to the call that fails */
+    int live, updates;    /* objects that are not yet destroyed; calls of update_sequence */
+    int refused_compiles; /* the next so many */
     int granted_threads;
     int stray_index; /* unless 0, the last kernel writes this element of its output */
     double kernel_ms;
@@ -44,7 +45,8 @@ static void unmake(void *object) {
 
 static kiln_status compile(kiln_gpu_device *device, const char *source, kiln_blob **out_binary) {
     (void)device, (void)source;
-    fake.compile_failed |= fake.countdown == 0;
+    if (fake.refused_compiles-- > 0)
+        return kiln_fail(KILN_UNSUPPORTED, "too many registers");
     KILN_TRY(may_fail());
     return kiln_blob_create(1, out_binary);
 }
@@ -244,21 +246,19 @@ static kiln_status live_a_life(kiln_gpu_device *device, kiln_graph *graph) {
 static void every_failed_call_is_an_error_and_leaks_nothing(void **state) {
     (void)state;
     setenv("KILN_GPU_CANDIDATES", "2", 1);
-    long position = 0, unnoticed = 0, passed_over = 0;
+    long position = 0, unnoticed = 0;
     for (bool was_failed = true; was_failed; position++) {
         kiln_gpu_device device = fresh_device();
         fake.countdown = position;
         kiln_status status = live_a_life(&device, network(16, 1));
         was_failed = fake.countdown < 0;
-        unnoticed += was_failed && !status && !fake.compile_failed;
-        passed_over += !status && fake.compile_failed;
+        unnoticed += was_failed && !status;
         if (status)
             KILN_EXPECT_FAILURE(status, KILN_DEVICE_ERROR, "failed on request");
         assert_int_equal(fake.live, 0);
     }
     unsetenv("KILN_GPU_CANDIDATES");
     assert_true(position > 30);
-    assert_true(passed_over > 0);   /* where another candidate compiled */
     assert_int_equal(unnoticed, 1); /* the wait before a session is destroyed */
 }
 
@@ -326,6 +326,17 @@ static void a_small_device_gets_small_groups_and_allocations(void **state) {
     }
 }
 
+static void a_kernel_that_the_compiler_refuses_is_passed_over(void **state) {
+    (void)state;
+    kiln_gpu_device device = fresh_device();
+    fake.refused_compiles = 1;
+    KILN_EXPECT_OK(live_a_life(&device, network(16, 1)));
+    fake.refused_compiles = INT_MAX;
+    KILN_EXPECT_FAILURE(live_a_life(&device, network(16, 1)), KILN_UNSUPPORTED,
+                        "too many registers");
+    assert_int_equal(fake.live, 0);
+}
+
 static void device_memory_is_used_in_place_or_copied(void **state) {
     (void)state;
     static _Alignas(16) float input[16 * 8 * 8 + 1], output[16 * 8 * 8 + 1];
@@ -359,6 +370,7 @@ int main(void) {
         cmocka_unit_test(a_write_next_to_an_output_is_an_error),
         cmocka_unit_test(the_fastest_candidate_wins),
         cmocka_unit_test(a_small_device_gets_small_groups_and_allocations),
+        cmocka_unit_test(a_kernel_that_the_compiler_refuses_is_passed_over),
         cmocka_unit_test(device_memory_is_used_in_place_or_copied),
     };
     setenv("KILN_CACHE_DIR", "/dev/null/unwritable", 1);

@@ -59,9 +59,9 @@ struct kiln_gpu_driver {
     kiln_status (*lower)(const kiln_gpu_lowering *lowering, const kiln_node *node,
                          kiln_gpu_task *task);
 
-    /* `source` is whole: its includes have been expanded. Its entry point is `run`. */
+    /* `source` is whole: its includes have been expanded. Its entry point is `run`. Either step
+     * fails with KILN_UNSUPPORTED if this kernel is too much for the device, but another may do. */
     kiln_status (*compile)(kiln_gpu_device *device, const char *source, kiln_blob **out_binary);
-    /* Fails with KILN_UNSUPPORTED if the device cannot launch it as `kernel` asks. */
     kiln_status (*load)(kiln_gpu_device *device, const kiln_blob *binary,
                         const kiln_gpu_kernel *kernel, kiln_gpu_function **out_function);
     void (*unload)(kiln_gpu_device *device, kiln_gpu_function *function);

@@ -89,11 +89,7 @@ static kiln_status build_trial(kiln_gpu_device *device, trial *candidate) {
     candidate->compile_ms = kiln_now_ms() - start;
     if (!status)
         status = driver->load(device, candidate->binary, candidate->kernel, &candidate->function);
-    /* Some OpenCL compilers fail on a kernel that needs too many registers. */
-    bool is_refused = kiln_status_code(status) == KILN_UNSUPPORTED ||
-                      (kiln_status_code(status) == KILN_DEVICE_ERROR && device->sure_threads &&
-                       !candidate->binary);
-    if (!is_refused)
+    if (kiln_status_code(status) != KILN_UNSUPPORTED)
         return status;
     candidate->refusal = status;
     return NULL;

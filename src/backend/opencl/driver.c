@@ -15,7 +15,7 @@ static kiln_status failed_build(const kiln_opencl_device *device, cl_program pro
     if (!log)
         return kiln_no_memory();
     kiln_cl.GetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-    kiln_status status = kiln_fail(KILN_DEVICE_ERROR,
+    kiln_status status = kiln_fail(KILN_UNSUPPORTED,
                                    "the OpenCL compiler of %s failed; update its driver, or use "
                                    "--device cpu. It said: %.1500s",
                                    device->gpu.base.description, log);
@@ -23,10 +23,12 @@ static kiln_status failed_build(const kiln_opencl_device *device, cl_program pro
     return status;
 }
 
+/* Some compilers fail on a kernel that needs too many registers, so a failure is only a refusal. */
 static kiln_status build(const kiln_opencl_device *device, cl_program program) {
     cl_int code = kiln_cl.BuildProgram(program, 1, &device->id, BUILD_OPTIONS, NULL, NULL);
-    return code == CL_BUILD_PROGRAM_FAILURE ? failed_build(device, program)
-                                            : kiln_opencl_check(code, "compile a kernel");
+    if (code == CL_BUILD_PROGRAM_FAILURE || code == CL_OUT_OF_RESOURCES)
+        return failed_build(device, program);
+    return kiln_opencl_check(code, "compile a kernel");
 }
 
 static kiln_status read_binary(cl_program program, kiln_blob **out_binary) {
