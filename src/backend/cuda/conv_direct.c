@@ -40,13 +40,13 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     kiln_text_printf(&launch->name, "direct %dx%d, warps %dx%dx%d, depth %d", 8 * t->row_blocks,
                      t->warp_columns, t->warps_m, t->warps_n, t->warps_k, t->weight_depth);
     kiln_text *text = &launch->definitions;
-    kiln_cuda_define(text, "ROW_BLOCKS", t->row_blocks);
-    kiln_cuda_define(text, "WARP_COLUMNS", t->warp_columns);
-    kiln_cuda_define(text, "WARPS_M", t->warps_m);
-    kiln_cuda_define(text, "WARPS_N", t->warps_n);
-    kiln_cuda_define(text, "WARPS_K", t->warps_k);
-    kiln_cuda_define(text, "WEIGHT_DEPTH", t->weight_depth);
-    kiln_cuda_define(text, "INPUT_DEPTH", t->input_depth);
+    kiln_gpu_define(text, "ROW_BLOCKS", t->row_blocks);
+    kiln_gpu_define(text, "WARP_COLUMNS", t->warp_columns);
+    kiln_gpu_define(text, "WARPS_M", t->warps_m);
+    kiln_gpu_define(text, "WARPS_N", t->warps_n);
+    kiln_gpu_define(text, "WARPS_K", t->warps_k);
+    kiln_gpu_define(text, "WEIGHT_DEPTH", t->weight_depth);
+    kiln_gpu_define(text, "INPUT_DEPTH", t->input_depth);
 }
 
 /* Puts as many steps in flight as fit. Returns the registers that a thread then needs, or 0. */

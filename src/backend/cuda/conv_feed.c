@@ -108,12 +108,12 @@ static void define_product(kiln_text *text, int width) {
 void kiln_cuda_describe_feed(const kiln_cuda_feed *feed, int width, kiln_cuda_conv_launch *launch) {
     kiln_text *text = &launch->definitions;
     launch->map = feed->map;
-    kiln_cuda_define(text, "FEED", feed->kind);
-    kiln_cuda_define(text, "TILE_PIXELS", feed->pixels);
-    kiln_cuda_define(text, "BLOCKS_ACROSS", feed->blocks_across);
-    kiln_cuda_define(text, "CHUNK", feed->map.chunk);
-    kiln_cuda_define(text, "GRID_H", feed->grid_h);
-    kiln_cuda_define(text, "GRID_W", feed->grid_w);
-    kiln_cuda_define(text, "INPUT_ROWS", feed->input_rows);
+    kiln_gpu_define(text, "FEED", feed->kind);
+    kiln_gpu_define(text, "TILE_PIXELS", feed->pixels);
+    kiln_gpu_define(text, "BLOCKS_ACROSS", feed->blocks_across);
+    kiln_gpu_define(text, "CHUNK", feed->map.chunk);
+    kiln_gpu_define(text, "GRID_H", feed->grid_h);
+    kiln_gpu_define(text, "GRID_W", feed->grid_w);
+    kiln_gpu_define(text, "INPUT_ROWS", feed->input_rows);
     define_product(text, width);
 }

@@ -11,11 +11,6 @@
  * more than the usual number. */
 #define HOPELESS 1.6
 
-static void define_pair(kiln_text *text, const char *name, int64_t height, int64_t width) {
-    kiln_text_printf(text, "#define %s_H %" PRId64 "\n#define %s_W %" PRId64 "\n", name, height,
-                     name, width);
-}
-
 static void define_view(kiln_text *text, const char *name, const kiln_view *view) {
     kiln_cuda_define_type(text, name, view);
     for (int axis = 0; axis < 4; axis++)
@@ -59,9 +54,9 @@ static void define_activations(kiln_text *text, const kiln_cuda_conv *conv) {
     kiln_gpu_define_activation(text, "ACTIVATION", last);
     kiln_gpu_define_activation(text, "BEFORE_RESIDUAL", before);
     kiln_gpu_define_activation(text, "MID_ACTIVATION", own);
-    kiln_cuda_define(text, "HAS_SLOPE",
-                     own.kind == KILN_ACT_PRELU || last.kind == KILN_ACT_PRELU ||
-                         before.kind == KILN_ACT_PRELU);
+    kiln_gpu_define(text, "HAS_SLOPE",
+                    own.kind == KILN_ACT_PRELU || last.kind == KILN_ACT_PRELU ||
+                        before.kind == KILN_ACT_PRELU);
     if (!conv->tail || conv->tail->op != KILN_OP_YOLO)
         return;
     const kiln_yolo_attrs *yolo = &conv->tail->attrs.yolo;
@@ -77,19 +72,19 @@ static void define_outputs(kiln_text *text, const kiln_cuda_conv *conv) {
     const kiln_view *out = conv->out[0];
     bool upsamples = conv->tail && conv->tail->op == KILN_OP_RESIZE;
     define_view(text, "OUT", out);
-    define_pair(text, "UPSAMPLE", upsamples ? out->shape.dims[2] / conv->out_h : 1,
-                upsamples ? out->shape.dims[3] / conv->out_w : 1);
-    kiln_cuda_define(text, "POOL", conv->pool);
-    kiln_cuda_define(text, "OUT_PITCH", upsamples || conv->pool > 1 ? 0 : even_pitch(out));
-    kiln_cuda_define(text, "OUT_IS_ALIGNED", kiln_cuda_has_aligned_channels(out));
-    kiln_cuda_define(text, "OUT_IS_RESULT", out->buffer->kind == KILN_BUFFER_OUTPUT);
-    kiln_cuda_define(text, "HAS_RESIDUAL", conv->residual != NULL);
+    kiln_gpu_define_pair(text, "UPSAMPLE", upsamples ? out->shape.dims[2] / conv->out_h : 1,
+                         upsamples ? out->shape.dims[3] / conv->out_w : 1);
+    kiln_gpu_define(text, "POOL", conv->pool);
+    kiln_gpu_define(text, "OUT_PITCH", upsamples || conv->pool > 1 ? 0 : even_pitch(out));
+    kiln_gpu_define(text, "OUT_IS_ALIGNED", kiln_cuda_has_aligned_channels(out));
+    kiln_gpu_define(text, "OUT_IS_RESULT", out->buffer->kind == KILN_BUFFER_OUTPUT);
+    kiln_gpu_define(text, "HAS_RESIDUAL", conv->residual != NULL);
     const kiln_view *added =
         conv->residual ? conv->residual : &(const kiln_view){.dtype = KILN_FLOAT16};
     define_view(text, "RESIDUAL", added);
-    kiln_cuda_define(text, "RESIDUAL_PITCH", even_pitch(added));
-    kiln_cuda_define(text, "RESIDUAL_IS_ALIGNED",
-                     added->dtype == KILN_FLOAT16 && kiln_cuda_has_aligned_channels(added));
+    kiln_gpu_define(text, "RESIDUAL_PITCH", even_pitch(added));
+    kiln_gpu_define(text, "RESIDUAL_IS_ALIGNED",
+                    added->dtype == KILN_FLOAT16 && kiln_cuda_has_aligned_channels(added));
     int64_t column = 0;
     for (int i = 1; i < KILN_CUDA_MAX_SIBLINGS; i++) {
         bool exists = i < conv->sibling_count;
@@ -105,25 +100,25 @@ static void define_prologue(kiln_text *text, const kiln_cuda_conv *conv) {
                      conv->gate       ? "GATE"
                      : conv->prologue ? "AFFINE"
                                       : "NONE");
-    kiln_cuda_define(text, "PROLOGUE_RELU",
-                     conv->prologue && conv->prologue->activation.kind == KILN_ACT_RELU);
-    kiln_cuda_define(text, "GATE_PITCH", conv->gate ? kiln_view_stride(conv->gate, 0) : 0);
+    kiln_gpu_define(text, "PROLOGUE_RELU",
+                    conv->prologue && conv->prologue->activation.kind == KILN_ACT_RELU);
+    kiln_gpu_define(text, "GATE_PITCH", conv->gate ? kiln_view_stride(conv->gate, 0) : 0);
 }
 
 /* What every tiling shares. */
 static void define_conv(kiln_text *text, const kiln_cuda_conv *conv) {
     const kiln_window *taps = &conv->taps;
-    kiln_cuda_define(text, "BATCH", conv->batch);
-    kiln_cuda_define(text, "GROUPS", conv->groups);
-    kiln_cuda_define(text, "IN_C", conv->in_c);
-    kiln_cuda_define(text, "IN_PITCH", conv->in_pitch);
-    kiln_cuda_define(text, "OUT_C", conv->out_c);
-    define_pair(text, "IN", conv->in_h, conv->in_w);
-    define_pair(text, "OUT", conv->out_h, conv->out_w);
-    define_pair(text, "KERNEL", taps->size[0], taps->size[1]);
-    define_pair(text, "STRIDE", taps->stride[0], taps->stride[1]);
-    define_pair(text, "DILATION", taps->dilation[0], taps->dilation[1]);
-    define_pair(text, "PAD", taps->pad_before[0], taps->pad_before[1]);
+    kiln_gpu_define(text, "BATCH", conv->batch);
+    kiln_gpu_define(text, "GROUPS", conv->groups);
+    kiln_gpu_define(text, "IN_C", conv->in_c);
+    kiln_gpu_define(text, "IN_PITCH", conv->in_pitch);
+    kiln_gpu_define(text, "OUT_C", conv->out_c);
+    kiln_gpu_define_pair(text, "IN", conv->in_h, conv->in_w);
+    kiln_gpu_define_pair(text, "OUT", conv->out_h, conv->out_w);
+    kiln_gpu_define_pair(text, "KERNEL", taps->size[0], taps->size[1]);
+    kiln_gpu_define_pair(text, "STRIDE", taps->stride[0], taps->stride[1]);
+    kiln_gpu_define_pair(text, "DILATION", taps->dilation[0], taps->dilation[1]);
+    kiln_gpu_define_pair(text, "PAD", taps->pad_before[0], taps->pad_before[1]);
     define_view(text, "IN", conv->in);
     define_prologue(text, conv);
     define_outputs(text, conv);
@@ -211,8 +206,8 @@ static kiln_status add_candidate(kiln_arena *arena, const kiln_cuda_conv *conv,
     kiln_cuda_conv_launch launch = {0};
     define_conv(&launch.definitions, conv);
     tiling->describe(conv, tiling, &launch);
-    kiln_cuda_define(&launch.definitions, "GROUP_COLUMNS", launch.layout.group_columns);
-    kiln_cuda_define(&launch.definitions, "GROUPS_PER_UNIT", tiling->groups_per_unit);
+    kiln_gpu_define(&launch.definitions, "GROUP_COLUMNS", launch.layout.group_columns);
+    kiln_gpu_define(&launch.definitions, "GROUPS_PER_UNIT", tiling->groups_per_unit);
     kiln_gpu_kernel kernel = {.file = launch.file,
                               .groups = launch.groups,
                               .threads = launch.threads,

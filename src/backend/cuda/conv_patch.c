@@ -99,21 +99,21 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     kiln_text_printf(&launch->name, "patch %dx%dx%d, warps %dx%d, %d per unit", t->tile_h,
                      t->tile_w, g.columns, t->warps_m, t->warps_n, tiling->groups_per_unit);
     kiln_text *text = &launch->definitions;
-    kiln_cuda_define(text, "TILE_H", t->tile_h);
-    kiln_cuda_define(text, "TILE_W", t->tile_w);
-    kiln_cuda_define(text, "WARP_COLUMNS", t->warp_columns);
-    kiln_cuda_define(text, "WARPS_M", t->warps_m);
-    kiln_cuda_define(text, "WARPS_N", t->warps_n);
-    kiln_cuda_define(text, "ROW_GROUPS", tiling->row_groups);
-    kiln_cuda_define(text, "RUN", t->run);
-    kiln_cuda_define(text, "WINDOW_LANES", t->window_lanes);
-    kiln_cuda_define(text, "WINDOW", window_kind(conv));
-    kiln_cuda_define(text, "WINDOW_SIZE", window.size[0]);
-    kiln_cuda_define(text, "WINDOW_STRIDE", window.stride[0]);
-    kiln_cuda_define(text, "WINDOW_PAD_H", window.pad_before[0]);
-    kiln_cuda_define(text, "WINDOW_PAD_W", window.pad_before[1]);
-    kiln_cuda_define(text, "MID_H", mid[2]);
-    kiln_cuda_define(text, "MID_W", mid[3]);
+    kiln_gpu_define(text, "TILE_H", t->tile_h);
+    kiln_gpu_define(text, "TILE_W", t->tile_w);
+    kiln_gpu_define(text, "WARP_COLUMNS", t->warp_columns);
+    kiln_gpu_define(text, "WARPS_M", t->warps_m);
+    kiln_gpu_define(text, "WARPS_N", t->warps_n);
+    kiln_gpu_define(text, "ROW_GROUPS", tiling->row_groups);
+    kiln_gpu_define(text, "RUN", t->run);
+    kiln_gpu_define(text, "WINDOW_LANES", t->window_lanes);
+    kiln_gpu_define(text, "WINDOW", window_kind(conv));
+    kiln_gpu_define(text, "WINDOW_SIZE", window.size[0]);
+    kiln_gpu_define(text, "WINDOW_STRIDE", window.stride[0]);
+    kiln_gpu_define(text, "WINDOW_PAD_H", window.pad_before[0]);
+    kiln_gpu_define(text, "WINDOW_PAD_W", window.pad_before[1]);
+    kiln_gpu_define(text, "MID_H", mid[2]);
+    kiln_gpu_define(text, "MID_W", mid[3]);
 }
 
 /* One thread's instructions for the window of one tile, when it slides down `run` outputs. */

@@ -53,8 +53,8 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
                      kiln_cuda_feed_name(t->feed), t->pixels, TILE_COLUMNS, t->warpgroups,
                      t->depth);
     kiln_cuda_describe_feed(&feed, t->pixels, launch);
-    kiln_cuda_define(&launch->definitions, "WARPGROUPS", t->warpgroups);
-    kiln_cuda_define(&launch->definitions, "DEPTH", t->depth);
+    kiln_gpu_define(&launch->definitions, "WARPGROUPS", t->warpgroups);
+    kiln_gpu_define(&launch->definitions, "DEPTH", t->depth);
 }
 
 static double estimate(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,

@@ -70,20 +70,20 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
                      tiling->groups_per_unit > 1 ? ", half" : "");
     kiln_text *text = &launch->definitions;
     kiln_cuda_describe_feed(&g.feed, t->tile_columns, launch);
-    kiln_cuda_define(text, "TEAMS", t->teams);
-    kiln_cuda_define(text, "TEAM_WARPGROUPS", t->team_warpgroups);
-    kiln_cuda_define(text, "ROW_BLOCKS", t->row_blocks);
+    kiln_gpu_define(text, "TEAMS", t->teams);
+    kiln_gpu_define(text, "TEAM_WARPGROUPS", t->team_warpgroups);
+    kiln_gpu_define(text, "ROW_BLOCKS", t->row_blocks);
 
-    kiln_cuda_define(text, "TILE_COLUMNS", t->tile_columns);
-    kiln_cuda_define(text, "SPLIT", t->split);
-    kiln_cuda_define(text, "INPUT_STAGES", t->input_stages);
-    kiln_cuda_define(text, "WEIGHT_STAGES", t->weight_stages);
-    kiln_cuda_define(text, "STAGE_TAPS", t->stage_taps);
-    kiln_cuda_define(text, "RESIDENT", t->resident);
-    kiln_cuda_define(text, "ROW_TILES", g.feed.tiles);
-    kiln_cuda_define(text, "ROW_GROUPS", tiling->row_groups);
-    kiln_cuda_define(text, "MATH_REGISTERS", t->rebalances ? math_registers(g.warpgroups) : 0);
-    kiln_cuda_define(text, "FEED_REGISTERS", feed_registers(g.warpgroups));
+    kiln_gpu_define(text, "TILE_COLUMNS", t->tile_columns);
+    kiln_gpu_define(text, "SPLIT", t->split);
+    kiln_gpu_define(text, "INPUT_STAGES", t->input_stages);
+    kiln_gpu_define(text, "WEIGHT_STAGES", t->weight_stages);
+    kiln_gpu_define(text, "STAGE_TAPS", t->stage_taps);
+    kiln_gpu_define(text, "RESIDENT", t->resident);
+    kiln_gpu_define(text, "ROW_TILES", g.feed.tiles);
+    kiln_gpu_define(text, "ROW_GROUPS", tiling->row_groups);
+    kiln_gpu_define(text, "MATH_REGISTERS", t->rebalances ? math_registers(g.warpgroups) : 0);
+    kiln_gpu_define(text, "FEED_REGISTERS", feed_registers(g.warpgroups));
 }
 
 /* Shares `budget` bytes between the rings. False if either would be too short to hide a copy. */

@@ -1,7 +1,5 @@
 #include "backend/cuda/lower.h"
 
-#include <inttypes.h>
-
 bool kiln_cuda_has_tensor_cores(const kiln_gpu_device *device, kiln_dtype float_type) {
     return float_type == KILN_FLOAT16 && ((const kiln_cuda_device *)device)->compiler.target >= 75;
 }
@@ -22,10 +20,6 @@ const kiln_node *kiln_cuda_only_reader(const kiln_gpu_lowering *lowering, const 
     return lowering->claimed[reader->index] ? NULL : reader;
 }
 
-void kiln_cuda_define(kiln_text *text, const char *name, int64_t value) {
-    kiln_text_printf(text, "#define %s %" PRId64 "\n", name, value);
-}
-
 void kiln_cuda_define_type(kiln_text *text, const char *name, const kiln_view *view) {
     kiln_text_printf(text, "#define %s_TYPE %s\n", name,
                      view->dtype == KILN_FLOAT16 ? "ushort" : "float");
@@ -33,7 +27,7 @@ void kiln_cuda_define_type(kiln_text *text, const char *name, const kiln_view *v
 
 kiln_status kiln_cuda_add_candidate(kiln_arena *arena, kiln_gpu_kernel kernel, kiln_text *name,
                                     kiln_text *definitions, kiln_gpu_task *task) {
-    kiln_cuda_define(definitions, "SHARED_BYTES", kernel.shared_bytes);
+    kiln_gpu_define(definitions, "SHARED_BYTES", kernel.shared_bytes);
     kernel.name = kiln_arena_take_text(arena, name);
     kernel.definitions = kiln_arena_take_text(arena, definitions);
     if (!kernel.name || !kernel.definitions)

@@ -26,7 +26,6 @@ bool kiln_cuda_has_tensor_cores(const kiln_gpu_device *device, kiln_dtype float_
  * Or NULL. */
 const kiln_node *kiln_cuda_only_reader(const kiln_gpu_lowering *lowering, const kiln_node *node);
 
-void kiln_cuda_define(kiln_text *text, const char *name, int64_t value);
 /* Defines NAME_TYPE, the type that a view's elements are stored as. */
 void kiln_cuda_define_type(kiln_text *text, const char *name, const kiln_view *view);
 

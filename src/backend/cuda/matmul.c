@@ -97,11 +97,12 @@ static void define_operand(kiln_text *text, const product *p, int operand) {
     const kiln_view *view = p->views[operand] ? p->views[operand] : p->views[OUT];
     bool sums_over_rows = operand == B || operand == VALUES;
     kiln_cuda_define_type(text, name, view);
-    kiln_text_printf(text, "#define %s_OUTER_STRIDE (%" PRId64 ")\n", name,
-                     kiln_view_stride(view, p->rank - 2 + sums_over_rows));
-    kiln_text_printf(text, "#define %s_INNER_STRIDE (%" PRId64 ")\n", name,
-                     kiln_view_stride(view, p->rank - 1 - sums_over_rows));
-    kiln_text_printf(text, "#define %s_RUN %d\n#define %s_OFFSET(i) (0", name, run_of(view), name);
+    kiln_gpu_define_part(text, name, "_OUTER_STRIDE",
+                         kiln_view_stride(view, p->rank - 2 + sums_over_rows));
+    kiln_gpu_define_part(text, name, "_INNER_STRIDE",
+                         kiln_view_stride(view, p->rank - 1 - sums_over_rows));
+    kiln_gpu_define_part(text, name, "_RUN", run_of(view));
+    kiln_text_printf(text, "#define %s_OFFSET(i) (0", name);
     const kiln_shape *whole = &p->views[OUT]->shape;
     for (int axis = 0; axis < p->rank - 2; axis++)
         kiln_text_printf(text, " + int((i) / %" PRId64 " %% %" PRId64 ") * %" PRId64,
@@ -119,13 +120,13 @@ static kiln_status propose(const product *p, kiln_gpu_kernel kernel, kiln_text *
         arguments[operand].view = p->views[operand];
         define_operand(definitions, p, operand);
     }
-    kiln_cuda_define(definitions, "ROWS", p->rows);
-    kiln_cuda_define(definitions, "DEPTH", p->depth);
-    kiln_cuda_define(definitions, "KEYS", p->keys);
-    kiln_cuda_define(definitions, "COLUMNS", p->columns);
-    kiln_cuda_define(definitions, "HAS_BIAS", p->views[BIAS] != NULL);
-    kiln_cuda_define(definitions, "OUT_IS_RESULT",
-                     p->views[OUT]->buffer->kind == KILN_BUFFER_OUTPUT);
+    kiln_gpu_define(definitions, "ROWS", p->rows);
+    kiln_gpu_define(definitions, "DEPTH", p->depth);
+    kiln_gpu_define(definitions, "KEYS", p->keys);
+    kiln_gpu_define(definitions, "COLUMNS", p->columns);
+    kiln_gpu_define(definitions, "HAS_BIAS", p->views[BIAS] != NULL);
+    kiln_gpu_define(definitions, "OUT_IS_RESULT",
+                    p->views[OUT]->buffer->kind == KILN_BUFFER_OUTPUT);
     kiln_gpu_define_float(definitions, "SCALE", p->scale);
     kiln_gpu_define_float(definitions, "OUT_SCALE", p->out_scale);
     kiln_arena *arena = p->lowering->arena;
@@ -166,8 +167,8 @@ static kiln_status propose_matmul(const product *p, int tile, int most_depth) {
                                      tile * tile * stage / 4096.0);
     kiln_text name = {0}, definitions = {0};
     kiln_text_printf(&name, "matmul %dx%dx%d", tile, tile, stage);
-    kiln_cuda_define(&definitions, "TILE", tile);
-    kiln_cuda_define(&definitions, "STAGE", stage);
+    kiln_gpu_define(&definitions, "TILE", tile);
+    kiln_gpu_define(&definitions, "STAGE", stage);
     return propose(p, kernel, &name, &definitions);
 }
 
@@ -193,9 +194,9 @@ static kiln_status propose_attention(const product *p, int warps_m, int warps_k,
         estimate_us(p, &kernel, turns, halves, warps_m * (halves / 256 + block_keys / 4.0));
     kiln_text name = {0}, definitions = {0};
     kiln_text_printf(&name, "attention %dx%d, warps %dx%d", rows, block_keys, warps_m, warps_k);
-    kiln_cuda_define(&definitions, "WARPS_M", warps_m);
-    kiln_cuda_define(&definitions, "WARPS_K", warps_k);
-    kiln_cuda_define(&definitions, "WARP_KEYS", warp_keys);
+    kiln_gpu_define(&definitions, "WARPS_M", warps_m);
+    kiln_gpu_define(&definitions, "WARPS_K", warps_k);
+    kiln_gpu_define(&definitions, "WARP_KEYS", warp_keys);
     return propose(p, kernel, &name, &definitions);
 }
 

@@ -81,6 +81,11 @@ static inline int64_t kiln_view_stride(const kiln_view *view, int axis) {
 /* How many elements along `axis` one aligned access can move: 1 unless they are adjacent. */
 int kiln_view_run(const kiln_view *view, int axis);
 
+/* These append `#define` lines for integers: NAME; NAME and `suffix` joined; NAME_H and NAME_W. */
+void kiln_gpu_define(kiln_text *text, const char *name, int64_t value);
+void kiln_gpu_define_part(kiln_text *text, const char *name, const char *suffix, int64_t value);
+void kiln_gpu_define_pair(kiln_text *text, const char *name, int64_t h, int64_t w);
+
 /* Appends an expression of type float, exact for any value. */
 void kiln_gpu_write_float(kiln_text *text, float value);
 void kiln_gpu_define_float(kiln_text *text, const char *name, float value);

@@ -73,6 +73,21 @@ kiln_status kiln_gpu_kernel_source(const kiln_gpu_driver *driver, const kiln_gpu
     return text->failed ? kiln_no_memory() : keep_if_asked(kernel, text);
 }
 
+void kiln_gpu_define_part(kiln_text *text, const char *name, const char *suffix, int64_t value) {
+    kiln_text_printf(text,
+                     value < 0 ? "#define %s%s (%" PRId64 ")\n" : "#define %s%s %" PRId64 "\n",
+                     name, suffix, value);
+}
+
+void kiln_gpu_define(kiln_text *text, const char *name, int64_t value) {
+    kiln_gpu_define_part(text, name, "", value);
+}
+
+void kiln_gpu_define_pair(kiln_text *text, const char *name, int64_t h, int64_t w) {
+    kiln_gpu_define_part(text, name, "_H", h);
+    kiln_gpu_define_part(text, name, "_W", w);
+}
+
 void kiln_gpu_write_float(kiln_text *text, float value) {
     if (isfinite(value))
         kiln_text_printf(text, "(%.9ef)", value);

@@ -122,19 +122,12 @@ const kiln_view *kiln_draft_output_view(const kiln_draft *d, int slot) {
     return kiln_plan_view(d->lowering->plan, kiln_draft_last_node(d)->outputs[slot]);
 }
 
-static void define_joined(kiln_draft *d, const char *name, const char *suffix, int64_t value) {
-    kiln_text_printf(&d->definitions,
-                     value < 0 ? "#define %s%s (%" PRId64 ")\n" : "#define %s%s %" PRId64 "\n",
-                     name, suffix, value);
-}
-
 void kiln_draft_define(kiln_draft *d, const char *name, int64_t value) {
-    define_joined(d, name, "", value);
+    kiln_gpu_define(&d->definitions, name, value);
 }
 
 void kiln_draft_define_pair(kiln_draft *d, const char *name, int64_t h, int64_t w) {
-    define_joined(d, name, "_H", h);
-    define_joined(d, name, "_W", w);
+    kiln_gpu_define_pair(&d->definitions, name, h, w);
 }
 
 void kiln_draft_define_float(kiln_draft *d, const char *name, float value) {
@@ -186,8 +179,9 @@ static void add_view(kiln_draft *d, const char *name, const char *qualifier, con
                          axis < view->shape.rank ? view->shape.dims[axis] : 1, name, axis,
                          kiln_view_stride(view, axis));
     }
-    define_joined(d, name, "_LANE", kiln_view_stride(view, lane_axis));
-    define_joined(d, name, "_RUN", d->moves_single_lanes ? 1 : kiln_view_run(view, lane_axis));
+    kiln_gpu_define_part(&d->definitions, name, "_LANE", kiln_view_stride(view, lane_axis));
+    kiln_gpu_define_part(&d->definitions, name, "_RUN",
+                         d->moves_single_lanes ? 1 : kiln_view_run(view, lane_axis));
     d->bytes += (double)kiln_shape_elements(&view->shape) * kiln_dtype_size(view->dtype);
 }
 
@@ -195,7 +189,8 @@ void kiln_draft_read(kiln_draft *d, const char *name, const kiln_view *view, int
     if (!view)
         return;
     add_view(d, name, "const ", view, lane_axis);
-    define_joined(d, name, "_IS_CONSTANT", view->buffer->kind == KILN_BUFFER_CONSTANT);
+    kiln_gpu_define_part(&d->definitions, name, "_IS_CONSTANT",
+                         view->buffer->kind == KILN_BUFFER_CONSTANT);
 }
 
 /* Whether the lanes are the channels of an output whose padding is its own to overwrite. */
@@ -211,7 +206,7 @@ static bool has_padded_lanes(const kiln_draft *d, const kiln_view *view, int lan
 
 void kiln_draft_write(kiln_draft *d, const char *name, const kiln_view *view, int lane_axis) {
     add_view(d, name, "", view, lane_axis);
-    define_joined(d, name, "_PADDED", has_padded_lanes(d, view, lane_axis));
+    kiln_gpu_define_part(&d->definitions, name, "_PADDED", has_padded_lanes(d, view, lane_axis));
     d->guards_output |= view->buffer->kind == KILN_BUFFER_OUTPUT &&
                         d->lowering->plan->rules.float_type == KILN_FLOAT16;
 }
@@ -221,9 +216,9 @@ void kiln_draft_read_packed(kiln_draft *d, const char *name, kiln_gpu_packing pa
     require_int_offsets(d, packing.bytes / size);
     add_argument(d, name, "const ", packing.dtype,
                  (kiln_gpu_argument){KILN_GPU_PACKED, .packing = packing});
-    define_joined(d, name, "_LANE", 1);
-    define_joined(d, name, "_RUN", (int64_t)(KILN_GPU_ACCESS_BYTES / size));
-    define_joined(d, name, "_IS_CONSTANT", 1);
+    kiln_gpu_define_part(&d->definitions, name, "_LANE", 1);
+    kiln_gpu_define_part(&d->definitions, name, "_RUN", (int64_t)(KILN_GPU_ACCESS_BYTES / size));
+    kiln_gpu_define_part(&d->definitions, name, "_IS_CONSTANT", 1);
     d->bytes += (double)packing.bytes;
 }
 
@@ -244,7 +239,7 @@ int64_t kiln_walk_count(const kiln_walk *walk) {
 }
 
 void kiln_draft_walk(kiln_draft *d, const char *name, const kiln_walk *walk) {
-    define_joined(d, name, "_COUNT", kiln_walk_count(walk));
+    kiln_gpu_define_part(&d->definitions, name, "_COUNT", kiln_walk_count(walk));
     kiln_text_printf(&d->definitions, "#define %s_AT(i) {{", name);
     for (int axis = 0; axis < walk->shape.rank; axis++) {
         int64_t span = 1, own = llabs(walk->order[axis]);
