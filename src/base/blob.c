@@ -1,7 +1,10 @@
 #include "base/blob.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,7 +19,18 @@
 #define HEAP_LIMIT ((size_t)1 << 18)
 #endif
 
+/* A file as it was when it was mapped. The mapping keeps its inode from being used again. */
+struct kiln_blob_origin {
+    struct stat info;
+    char path[]; /* from the root, since the working folder may change */
+};
+
+static const kiln_blob *owner_of(const kiln_blob *blob) {
+    return blob->parent ? blob->parent : blob;
+}
+
 static void free_storage(const kiln_blob *blob) {
+    free(blob->origin);
     if (blob->storage == KILN_BLOB_HEAP)
         free(blob->data);
     else if (blob->storage != KILN_BLOB_BORROWED)
@@ -49,7 +63,20 @@ kiln_status kiln_blob_create(size_t size, kiln_blob **out_blob) {
     return adopt(data, size, KILN_BLOB_PAGES, out_blob);
 }
 
-static kiln_status map_descriptor(int descriptor, kiln_blob **out_blob) {
+static kiln_status note_origin(kiln_blob *blob, const char *path, const struct stat *info) {
+    char whole[PATH_MAX];
+    if (!realpath(path, whole))
+        return NULL; /* it has no name to be rewritten under */
+    size_t path_bytes = strlen(whole) + 1;
+    blob->origin = malloc(sizeof *blob->origin + path_bytes);
+    if (!blob->origin)
+        return kiln_no_memory();
+    blob->origin->info = *info;
+    memcpy(blob->origin->path, whole, path_bytes);
+    return NULL;
+}
+
+static kiln_status map_descriptor(int descriptor, const char *path, kiln_blob **out_blob) {
     struct stat info;
     if (descriptor < 0 || fstat(descriptor, &info) != 0)
         return kiln_fail(KILN_BAD_INPUT, "cannot open: %s", strerror(errno));
@@ -62,16 +89,33 @@ static kiln_status map_descriptor(int descriptor, kiln_blob **out_blob) {
     if (data == MAP_FAILED)
         return kiln_fail(errno == ENOMEM ? KILN_NO_MEMORY : KILN_BAD_INPUT, "cannot read: %s",
                          strerror(errno));
-    return adopt(data, info.st_size, KILN_BLOB_FILE, out_blob);
+    KILN_TRY(adopt(data, info.st_size, KILN_BLOB_FILE, out_blob));
+    return note_origin(*out_blob, path, &info);
 }
 
 kiln_status kiln_blob_map_file(const char *path, kiln_blob **out_blob) {
     *out_blob = NULL;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
-    kiln_status status = map_descriptor(descriptor, out_blob);
+    kiln_status status = map_descriptor(descriptor, path, out_blob);
     if (descriptor >= 0)
         close(descriptor);
+    if (status) {
+        kiln_blob_release(*out_blob);
+        *out_blob = NULL;
+    }
     return kiln_annotate(status, "%s", path);
+}
+
+kiln_status kiln_blob_check_unchanged(const kiln_blob *blob) {
+    const struct kiln_blob_origin *origin = owner_of(blob)->origin;
+    struct stat now;
+    if (!origin || stat(origin->path, &now) != 0 || !kiln_is_same_inode(&now, &origin->info))
+        return NULL; /* a file that was deleted or renamed over lives on in the mapping */
+    if (now.st_size == origin->info.st_size && now.st_mtim.tv_sec == origin->info.st_mtim.tv_sec &&
+        now.st_mtim.tv_nsec == origin->info.st_mtim.tv_nsec)
+        return NULL;
+    return kiln_fail(KILN_BAD_INPUT, "%s has been rewritten since it was opened; open it again",
+                     origin->path);
 }
 
 kiln_status kiln_blob_borrow(const void *data, size_t size, kiln_blob **out_blob) {
@@ -100,8 +144,8 @@ static void advise(const kiln_blob *blob, size_t offset, size_t size, int advice
 }
 
 void kiln_blob_populate(const kiln_blob *blob, size_t offset, size_t size) {
-    const int populate_write =
-        23; /* from Linux 5.14; older headers lack it, and kernels refuse it */
+    /* From Linux 5.14. Older headers lack it, and older kernels refuse it. */
+    const int populate_write = 23;
     if (blob->storage == KILN_BLOB_PAGES && size >= 16 * page_bytes())
         advise(blob, offset, size, populate_write);
 }
@@ -133,7 +177,7 @@ kiln_status kiln_blob_release_into(kiln_blob *blob, kiln_blob *heir, size_t *off
 }
 
 void kiln_blob_evict(const kiln_blob *blob, size_t offset, size_t size) {
-    if ((blob->parent ? blob->parent : blob)->storage == KILN_BLOB_FILE)
+    if (owner_of(blob)->storage == KILN_BLOB_FILE)
         advise(blob, offset, size, MADV_DONTNEED);
 }
 

@@ -17,7 +17,8 @@ typedef struct kiln_blob {
         KILN_BLOB_FILE,
         KILN_BLOB_BORROWED
     } storage;
-    struct kiln_blob *parent; /* what a slice keeps alive */
+    struct kiln_blob *parent;        /* what a slice keeps alive */
+    struct kiln_blob_origin *origin; /* of a mapped file */
 } kiln_blob;
 
 /* Zeroed and aligned to 64 bytes. */
@@ -25,6 +26,10 @@ kiln_status kiln_blob_create(size_t size, kiln_blob **out_blob);
 
 /* The file's bytes, read-only and not terminated. A failure names the path. */
 kiln_status kiln_blob_map_file(const char *path, kiln_blob **out_blob);
+
+/* Fails if the blob is a mapped file, or a part of one, that has since been rewritten in place. Its
+ * bytes would then be others, and reading past the new end would kill the process. */
+kiln_status kiln_blob_check_unchanged(const kiln_blob *blob);
 
 /* A part of `parent`, which must hold that range. Nothing is copied. */
 kiln_status kiln_blob_slice(kiln_blob *parent, size_t offset, size_t size, kiln_blob **out_blob);

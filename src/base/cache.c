@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 static bool find_path(const char *shelf, const char *name, char out_path[PATH_MAX]) {
@@ -53,6 +52,7 @@ void kiln_cache_store(const char *shelf, const char *name, const void *bytes, si
     kiln_output_file file;
     kiln_status status = kiln_output_file_open(path, &file);
     if (!status) {
+        file.is_expendable = true;
         const uint64_t sum = checksum(name, bytes, size);
         fwrite(&sum, sizeof sum, 1, file.stream);
         fwrite(bytes, 1, size, file.stream);

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* The static functions fail as the C library does, and leave the cause in errno. */
@@ -23,6 +23,26 @@ static char *path_beside(const char *path, const char *name) {
     return asprintf(&result, "%.*s%s", folder_length, path, name) < 0 ? NULL : result;
 }
 
+/* What a symbolic link points to is replaced or created, and the link stays. */
+static char *follow_links(const char *path) {
+    enum {
+        MAX_LINKS = 40 /* as in Linux */
+    };
+    char *current = strdup(path), target[PATH_MAX];
+    for (int i = 0; current && i <= MAX_LINKS; i++) {
+        ssize_t length = readlink(current, target, sizeof target - 1);
+        if (length < 0)
+            return current;
+        target[length] = '\0';
+        char *next = target[0] == '/' ? strdup(target) : path_beside(current, target);
+        free(current);
+        current = next;
+    }
+    errno = current ? ELOOP : ENOMEM;
+    free(current);
+    return NULL;
+}
+
 /* Another machine or container that shares the folder may have taken it. */
 static char *next_temporary_name(const char *path) {
     static atomic_uint serial;
@@ -33,7 +53,7 @@ static char *next_temporary_name(const char *path) {
 
 static bool is_open_as(int descriptor, const struct stat *info) {
     struct stat own;
-    return fstat(descriptor, &own) == 0 && own.st_dev == info->st_dev && own.st_ino == info->st_ino;
+    return fstat(descriptor, &own) == 0 && kiln_is_same_inode(&own, info);
 }
 
 /* Takes the descriptor, which may be -1. */
@@ -75,6 +95,15 @@ static void open_named(kiln_output_file *file) {
     } while (!file->stream && errno == EEXIST);
 }
 
+/* As far as the user may: only root gives a file away, and some file systems have no modes. */
+static void take_over_access(int descriptor, const struct stat *old) {
+    bool has_group = fchown(descriptor, old->st_uid, old->st_gid) == 0 ||
+                     fchown(descriptor, -1, old->st_gid) == 0;
+    /* Another group gets no more than everyone had. */
+    mode_t others_as_group = (old->st_mode & S_IRWXO) << 3;
+    fchmod(descriptor, old->st_mode & (has_group ? 0777 : 0707 | others_as_group));
+}
+
 /* `old` is the plain file that is there already, or NULL. */
 static void open_temporary(kiln_output_file *file, const struct stat *old) {
     /* A rename would pass over the old file's write protection. */
@@ -83,32 +112,36 @@ static void open_temporary(kiln_output_file *file, const struct stat *old) {
     if (!open_unlinked(file))
         open_named(file);
     if (old && file->stream)
-        fchmod(fileno(file->stream), old->st_mode & 0777);
+        take_over_access(fileno(file->stream), old);
 }
 
-/* /dev/stdout may lead to a log that the shell appends to, which must not be replaced. */
-static int standard_stream_of(const struct stat *info) {
-    for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++)
-        if (is_open_as(descriptor, info) && (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY)
-            return descriptor;
+/* /dev/stdout or /dev/fd/3 may lead to a log that the shell appends to, which must not be replaced.
+ * Gives the descriptor that already writes to it, or -1. */
+static int find_writer(const char *path, const struct stat *info) {
+    const char *number = strstr(path, "/fd/");
+    const int candidates[] = {number ? (int)strtol(number + strlen("/fd/"), NULL, 10) : -1,
+                              STDOUT_FILENO, STDERR_FILENO};
+    for (size_t i = 0; i < KILN_COUNT_OF(candidates); i++)
+        if (is_open_as(candidates[i], info) &&
+            (fcntl(candidates[i], F_GETFL) & O_ACCMODE) != O_RDONLY)
+            return candidates[i];
     return -1;
 }
 
 kiln_status kiln_output_file_open(const char *path, kiln_output_file *out_file) {
     struct stat info;
     bool exists = stat(path, &info) == 0;
-    int standard = exists ? standard_stream_of(&info) : -1;
-    bool replaces = exists && S_ISREG(info.st_mode) && standard < 0;
-    /* Replace what a symbolic link points to, not the link. */
-    *out_file = (kiln_output_file){.path = replaces ? realpath(path, NULL) : strdup(path)};
+    int writer = exists ? find_writer(path, &info) : -1;
+    bool is_direct = exists && (writer >= 0 || !S_ISREG(info.st_mode));
+    *out_file = (kiln_output_file){.path = is_direct ? strdup(path) : follow_links(path)};
     if (!out_file->path)
         return cannot_write(path);
-    if (standard >= 0)
-        out_file->stream = open_stream(fcntl(standard, F_DUPFD_CLOEXEC, 0));
-    else if (exists && !replaces)
+    if (writer >= 0)
+        out_file->stream = open_stream(fcntl(writer, F_DUPFD_CLOEXEC, 0));
+    else if (is_direct)
         out_file->stream = fopen(path, "wbe");
     else
-        open_temporary(out_file, replaces ? &info : NULL);
+        open_temporary(out_file, exists ? &info : NULL);
     if (out_file->stream)
         return NULL;
     kiln_status status = cannot_write(path);
@@ -160,11 +193,31 @@ static bool close_and_rename(kiln_output_file *file) {
     return true;
 }
 
+/* A file system that cannot do this is no failure. */
+static bool reach_disk(int descriptor) {
+    return fsync(descriptor) == 0 || errno == EINVAL || errno == ENOTSUP;
+}
+
+/* Without this a power cut may bring the old file back, whole. So a failure is not reported. */
+static void sync_folder_of(const char *path) {
+    char *folder = path_beside(path, ".");
+    int descriptor = folder ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (descriptor >= 0) {
+        fsync(descriptor);
+        close(descriptor);
+    }
+    free(folder);
+}
+
 kiln_status kiln_output_file_commit(kiln_output_file *file) {
-    bool is_whole = fflush(file->stream) == 0 && !ferror(file->stream);
+    bool is_durable = file->temporary && !file->is_expendable;
+    bool is_whole = fflush(file->stream) == 0 && !ferror(file->stream) &&
+                    (!is_durable || reach_disk(fileno(file->stream)));
     bool is_placed =
         is_whole && (file->is_unlinked ? place_unlinked(file) : close_and_rename(file));
     kiln_status status = is_placed ? NULL : cannot_write(file->path);
+    if (is_placed && is_durable)
+        sync_folder_of(file->path);
     kiln_output_file_discard(file);
     return status;
 }
@@ -179,12 +232,21 @@ void kiln_output_file_discard(kiln_output_file *file) {
     *file = (kiln_output_file){0};
 }
 
-kiln_status kiln_write_file(const char *path, const void *data, size_t size) {
+static kiln_status write_file(const char *path, const void *data, size_t size, bool is_expendable) {
     kiln_output_file file;
     KILN_TRY(kiln_output_file_open(path, &file));
+    file.is_expendable = is_expendable;
     if (size)
         fwrite(data, 1, size, file.stream);
     return kiln_output_file_commit(&file);
+}
+
+kiln_status kiln_write_file(const char *path, const void *data, size_t size) {
+    return write_file(path, data, size, false);
+}
+
+kiln_status kiln_write_expendable_file(const char *path, const void *data, size_t size) {
+    return write_file(path, data, size, true);
 }
 
 kiln_status kiln_make_folders(const char *path) {

@@ -44,7 +44,7 @@ static kiln_status parse_type(const char *text, kiln_npy *array) {
     const char *name = text + 1, *code = name + (*name && strchr("<>|=", *name));
     int length = (int)kiln_min(strcspn(name, "'\""), 16);
     static const char *const known[] = {"f2", "f4", "f8", "i1", "i2", "i4",
-                                        "i8", "u1", "u2", "u4", "b1"};
+                                        "i8", "u1", "u2", "u4", "u8", "b1"};
     for (size_t i = 0; i < KILN_COUNT_OF(known); i++) {
         if (strncmp(code, known[i], 2) != 0 || code + 2 != name + length)
             continue;
@@ -134,6 +134,8 @@ static number read_number(const kiln_npy *array, int64_t position) {
     int size = array->item_size;
     const unsigned char *bytes = (unsigned char *)array->file->data + array->offset;
     uint64_t bits = read_unsigned(bytes + position * size, size, array->is_big_endian);
+    if (array->kind == 'u' && bits > INT64_MAX)
+        return (number){.real = (double)bits};
     if (array->kind != 'f') {
         uint64_t sign = array->kind == 'i' ? (uint64_t)1 << (8 * size - 1) : 0;
         int64_t integer = array->kind == 'b' ? bits != 0 : (int64_t)((bits ^ sign) - sign);

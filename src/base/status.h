@@ -20,6 +20,13 @@
             return try_status;           \
     } while (0)
 
+/* For the public functions: returns from the calling one if the argument is NULL. */
+#define KILN_NEED(argument)                                                               \
+    do {                                                                                  \
+        if (!(argument))                                                                  \
+            return kiln_fail(KILN_BAD_ARGUMENT, "%s: `%s` is NULL", __func__, #argument); \
+    } while (0)
+
 KILN_FAILURE kiln_status kiln_fail(kiln_code code, const char *format, ...) KILN_PRINTF(2);
 KILN_FAILURE kiln_status kiln_vfail(kiln_code code, const char *format, va_list arguments);
 

@@ -34,6 +34,23 @@ int __wrap_open(const char *path, int flags, mode_t mode) {
     return -1;
 }
 
+/* What each fsync was for: 'f' a file, and 'd' a folder. Capitals if "a" was in place by then. */
+static char syncs[8];
+static int sync_error;
+
+int __wrap_fsync(int descriptor);
+
+int __wrap_fsync(int descriptor) {
+    struct stat info;
+    fstat(descriptor, &info);
+    const char *letters = access("a", F_OK) == 0 ? "FD" : "fd";
+    size_t count = strlen(syncs);
+    if (count + 1 < sizeof syncs)
+        syncs[count] = letters[S_ISDIR(info.st_mode)];
+    errno = sync_error;
+    return sync_error ? -1 : 0;
+}
+
 static int enter_new_folder(void **state) {
     char *folder = *state = strdup("/tmp/kiln-test-XXXXXX");
     return !folder || !mkdtemp(folder) || chmod(folder, 0777) || chdir(folder);
@@ -106,6 +123,54 @@ static void a_file_changes_only_at_the_commit(void **state) {
     struct stat info;
     assert_true(stat("a", &info) == 0 && (info.st_mode & 0777) == 0640);
     assert_int_equal(count_files("."), 2);
+}
+
+static void a_link_to_nothing_gets_its_file(void **state) {
+    (void)state;
+    assert_true(mkdir("in", 0755) == 0 && symlink("../a", "in/link") == 0);
+    write_text("in/link", "new");
+    expect_contents("a", "new");
+    assert_int_equal(symlink("loop", "loop"), 0);
+    KILN_EXPECT_FAILURE(kiln_write_file("loop", "", 0), KILN_IO_ERROR, strerror(ELOOP));
+}
+
+static void a_file_keeps_its_owner(void **state) {
+    (void)state;
+    write_text("a", "old");
+    if (chown("a", NOBODY, NOBODY) != 0)
+        skip();
+    write_text("a", "new");
+    struct stat info;
+    assert_true(stat("a", &info) == 0 && info.st_uid == NOBODY && info.st_gid == NOBODY);
+}
+
+static void a_descriptor_is_written_where_it_stands(void **state) {
+    (void)state;
+    write_text("a", "old ");
+    int log = open("a", O_WRONLY | O_APPEND, 0);
+    char path[32];
+    snprintf(path, sizeof path, "/dev/fd/%d", log);
+    write_text(path, "new");
+    close(log);
+    expect_contents("a", "old new");
+}
+
+static void a_file_reaches_the_disk_before_its_name(void **state) {
+    (void)state;
+    memset(syncs, 0, sizeof syncs);
+    kiln_cache_store("shelf", "entry", "bytes", 5);
+    KILN_EXPECT_OK(kiln_write_expendable_file("b", "", 0));
+    write_text("a", "old");
+    assert_string_equal(syncs, "fD");
+
+    sync_error = EIO;
+    kiln_status failed = kiln_write_file("a", "new", 3);
+    sync_error = EINVAL;
+    kiln_status unsupported = kiln_write_file("b", "new", 3);
+    sync_error = 0;
+    KILN_EXPECT_FAILURE(failed, KILN_IO_ERROR, strerror(EIO));
+    KILN_EXPECT_OK(unsupported);
+    expect_contents("a", "old");
 }
 
 static void a_killed_writer_leaves_the_old_file(void **state) {
@@ -218,6 +283,10 @@ static void eight_processes_share_an_entry(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_NEW_FOLDER(a_file_changes_only_at_the_commit),
+        IN_NEW_FOLDER(a_link_to_nothing_gets_its_file),
+        IN_NEW_FOLDER(a_file_keeps_its_owner),
+        IN_NEW_FOLDER(a_descriptor_is_written_where_it_stands),
+        IN_NEW_FOLDER(a_file_reaches_the_disk_before_its_name),
         IN_NEW_FOLDER(a_killed_writer_leaves_the_old_file),
         IN_NEW_FOLDER(a_full_disk_leaves_the_old_file),
         IN_NEW_FOLDER(write_protection_holds),
