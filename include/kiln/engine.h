@@ -25,8 +25,9 @@ KILN_API const char *kiln_version(void);
 /* ---- Models ---- */
 
 /* `path` is a .prototxt, .cfg, .onnx or .kiln file, a DeepStream configuration, or a built-in name.
- * `weights_path` is a .caffemodel or .weights file, or NULL. The files are mapped: until the model
- * is closed they may be deleted or renamed over, but not rewritten in place. Any thread. */
+ * `weights_path` is a .caffemodel or .weights file, or NULL. The files are mapped. They may be
+ * deleted or renamed over at any time. They must not be rewritten in place during a call that takes
+ * the model, and after they have been, such calls fail. Any thread. */
 KILN_API kiln_status kiln_model_open(const char *path, const char *weights_path,
                                      kiln_model **out_model);
 
@@ -141,7 +142,8 @@ KILN_API void kiln_context_destroy(kiln_context *context);
 KILN_API void *kiln_context_input_buffer(kiln_context *context, int index, int batch);
 
 /* The two pointer arrays are copied. The memory that they point to must stay valid, and the inputs
- * unchanged, until the run has been waited for. */
+ * unchanged, until the run has been waited for. On the host an output may overwrite an input, at
+ * the cost of a copy; in device memory that is refused. */
 typedef struct kiln_request {
     const void *const *inputs; /* one for each input, as kiln_engine_input describes it */
     void *const *outputs;      /* likewise; or NULL to leave host outputs in the context */

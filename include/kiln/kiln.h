@@ -19,8 +19,9 @@
  *   - Arguments are only borrowed for the call, unless the function says otherwise.
  *   - The caller owns what comes back through an `out_` pointer. On failure that is NULL.
  *   - Functions that close, destroy or free accept NULL.
+ *   - NULL for an object that is needed gives KILN_BAD_ARGUMENT, or zeros if there is no status.
  *   - Any number of threads may use an object that is passed as const. "Any thread" marks a
- * function that may also be called from several at once.
+ *     function that may also be called from several at once.
  *   - Build engines after a fork(), not before: a child has no GPU context and no worker threads.
  *   - Before 1.0, a minor release may change these structs. The soname changes with it. */
 #ifndef KILN_KILN_H

@@ -67,6 +67,11 @@ typedef struct kiln_vision_options {
     int top;         /* how many classes a classifier gives; by default 5 */
 } kiln_vision_options;
 
+/* Makes the options, bar `crop` and `top`, the model's own: detectors and classifiers start from
+ * them, and kiln_engine_save stores them. No other call may be using the model. */
+KILN_API kiln_status kiln_model_set_vision_options(kiln_model *model,
+                                                   const kiln_vision_options *options);
+
 /* Its pointers live as long as the detector or the classifier. */
 typedef struct kiln_vision_info {
     const kiln_engine *engine; /* for kiln_engine_describe */

@@ -192,6 +192,9 @@ kiln_status kiln_engine_build_on(kiln_device *device, const kiln_model *model,
 
 kiln_status kiln_engine_build(const kiln_model *model, const kiln_build_options *options,
                               kiln_engine **out_engine) {
+    KILN_NEED(out_engine);
+    *out_engine = NULL;
+    KILN_NEED(model);
     return kiln_engine_build_on(NULL, model, options, out_engine);
 }
 

@@ -23,8 +23,9 @@ struct kiln_context {
         bool is_busy;          /* it has runs that nothing has waited for */
     } * lanes;                 /* by variant */
 
-    run runs[KILN_MAX_REDONE_RUNS]; /* a ring */
-    int64_t pending;                /* runs submitted since the last wait */
+    /* A ring. One more than can be redone, since a submit that fails has filled its place too. */
+    run runs[KILN_MAX_REDONE_RUNS + 1];
+    int64_t pending; /* runs submitted since the last wait */
 
     /* What one padded run is bound to. */
     const void **padded_inputs;
@@ -39,8 +40,9 @@ static kiln_status allocate(kiln_context *context) {
     const kiln_engine *engine = context->engine;
     kiln_arena *arena = &context->arena;
     int inputs = context->input_count, outputs = context->output_count;
-    const void **run_inputs = KILN_NEW(arena, const void *, inputs *KILN_MAX_REDONE_RUNS);
-    void **run_outputs = KILN_NEW(arena, void *, outputs *KILN_MAX_REDONE_RUNS);
+    size_t runs = KILN_COUNT_OF(context->runs);
+    const void **run_inputs = kiln_arena_alloc(arena, runs * inputs, sizeof *run_inputs);
+    void **run_outputs = kiln_arena_alloc(arena, runs * outputs, sizeof *run_outputs);
     context->lanes = KILN_NEW(arena, struct lane, engine->variant_count);
     context->padded_inputs = KILN_NEW(arena, const void *, inputs);
     context->padded_outputs = KILN_NEW(arena, void *, outputs);
@@ -50,7 +52,7 @@ static kiln_status allocate(kiln_context *context) {
         !context->padded_outputs || !context->real_bytes || !context->results)
         return kiln_no_memory();
 
-    for (int i = 0; i < KILN_MAX_REDONE_RUNS; i++) {
+    for (size_t i = 0; i < runs; i++) {
         context->runs[i].inputs = run_inputs + i * inputs;
         context->runs[i].outputs = run_outputs + i * outputs;
     }
@@ -61,7 +63,9 @@ static kiln_status allocate(kiln_context *context) {
 }
 
 kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_context) {
+    KILN_NEED(out_context);
     *out_context = NULL;
+    KILN_NEED(engine);
     kiln_context *context = calloc(1, sizeof *context);
     if (!context)
         return kiln_no_memory();
@@ -125,7 +129,7 @@ static void *own_output(const kiln_context *context, const kiln_variant *variant
 }
 
 void *kiln_context_input_buffer(kiln_context *context, int index, int batch) {
-    const kiln_variant *variant = kiln_engine_variant(context->engine, batch);
+    const kiln_variant *variant = context ? kiln_engine_variant(context->engine, batch) : NULL;
     bool exists = variant && index >= 0 && index < context->input_count;
     return exists ? own_input(context, variant, index) : NULL;
 }
@@ -263,7 +267,7 @@ static kiln_status redo(kiln_context *context, int64_t count) {
 }
 
 static run *last_run(kiln_context *context) {
-    return &context->runs[(context->pending - 1) % KILN_MAX_REDONE_RUNS];
+    return &context->runs[(context->pending - 1) % KILN_COUNT_OF(context->runs)];
 }
 
 static kiln_status finish(kiln_context *context, bool recovers, bool *out_overflowed) {
@@ -280,11 +284,14 @@ static kiln_status finish(kiln_context *context, bool recovers, bool *out_overfl
 }
 
 kiln_status kiln_context_wait(kiln_context *context) {
+    KILN_NEED(context);
     bool overflowed;
     return finish(context, true, &overflowed);
 }
 
 kiln_status kiln_context_check_overflow(kiln_context *context, bool *out_overflowed) {
+    KILN_NEED(context);
+    KILN_NEED(out_overflowed);
     return finish(context, false, out_overflowed);
 }
 
@@ -330,8 +337,37 @@ static bool can_queue_behind(const run *earlier, const kiln_variant *variant,
            (earlier->variant == variant || request->has_stream);
 }
 
+static bool is_overwritten(const kiln_context *context, const run *job, const void *input,
+                           size_t bytes) {
+    uintptr_t start = (uintptr_t)input;
+    for (int i = 0; i < context->output_count; i++) {
+        uintptr_t output = (uintptr_t)job->outputs[i];
+        size_t output_bytes = kiln_engine_output(context->engine, i, job->request.batch).bytes;
+        if (bytes && output_bytes && start < output + output_bytes && output < start + bytes)
+            return true;
+    }
+    return false;
+}
+
+/* A result that is fed back in lies where the next one goes. Kernels would write it while they read
+ * it, and a run that overflows needs it again, so it moves to the context's own buffer. */
+static kiln_status move_inputs_aside(const kiln_context *context, run *job) {
+    for (int i = 0; i < context->input_count; i++) {
+        kiln_array input = kiln_engine_input(context->engine, i, job->request.batch);
+        if (!is_overwritten(context, job, job->inputs[i], input.bytes))
+            continue;
+        void *own = job->request.on_device ? NULL : own_input(context, job->variant, i);
+        if (!own || is_overwritten(context, job, own, input.bytes))
+            return kiln_fail(KILN_BAD_ARGUMENT, "%s: an output would overwrite input '%s'",
+                             context->engine->name, input.name);
+        job->inputs[i] = memmove(own, job->inputs[i], input.bytes);
+    }
+    return NULL;
+}
+
 kiln_status kiln_context_submit(kiln_context *context, const kiln_request *request) {
     static const kiln_request empty;
+    KILN_NEED(context);
     request = request ? request : &empty;
     kiln_variant *variant = kiln_engine_variant(context->engine, request->batch);
     KILN_TRY(kiln_annotate(check_request(context, variant, request), "%s", context->engine->name));
@@ -339,7 +375,7 @@ kiln_status kiln_context_submit(kiln_context *context, const kiln_request *reque
         KILN_TRY(kiln_context_wait(context));
     KILN_TRY(update_lane(context, variant));
 
-    run *job = &context->runs[context->pending % KILN_MAX_REDONE_RUNS];
+    run *job = &context->runs[context->pending % KILN_COUNT_OF(context->runs)];
     job->variant = variant;
     job->request = *request;
     job->request.batch = request->batch ? request->batch : variant->batch;
@@ -347,6 +383,7 @@ kiln_status kiln_context_submit(kiln_context *context, const kiln_request *reque
         job->inputs[i] = request->inputs[i];
     for (int i = 0; i < context->output_count; i++)
         job->outputs[i] = request->outputs ? request->outputs[i] : own_output(context, variant, i);
+    KILN_TRY(move_inputs_aside(context, job));
     context->has_results = false;
     KILN_TRY(start(context, job));
     context->pending++;
@@ -359,6 +396,6 @@ kiln_status kiln_context_run(kiln_context *context, const kiln_request *request)
 }
 
 kiln_array kiln_context_output(const kiln_context *context, int index) {
-    bool exists = context->has_results && index >= 0 && index < context->output_count;
+    bool exists = context && context->has_results && index >= 0 && index < context->output_count;
     return exists ? context->results[index] : (kiln_array){0};
 }

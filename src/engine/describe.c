@@ -7,6 +7,8 @@ const char *kiln_version(void) {
 }
 
 kiln_variant *kiln_engine_variant(const kiln_engine *engine, int batch) {
+    if (!engine)
+        return NULL;
     if (batch == 0)
         return &engine->variants[engine->variant_count - 1];
     for (int i = 0; i < engine->variant_count && batch > 0; i++)
@@ -16,6 +18,8 @@ kiln_variant *kiln_engine_variant(const kiln_engine *engine, int batch) {
 }
 
 kiln_engine_info kiln_engine_describe(const kiln_engine *engine) {
+    if (!engine)
+        return (kiln_engine_info){0};
     const kiln_graph *graph = engine->variants->program->plan->graph;
     kiln_engine_info info = {
         .model = engine->name,

@@ -109,6 +109,10 @@ static kiln_status write_file(const writer *w, kiln_text *manifest, const char *
 }
 
 kiln_status kiln_engine_save(const kiln_engine *engine, const kiln_model *model, const char *path) {
+    KILN_NEED(engine);
+    KILN_NEED(model);
+    KILN_NEED(path);
+    KILN_TRY(kiln_model_check_files(model));
     if (strcmp(engine->name, model->name) != 0)
         return kiln_fail(KILN_BAD_ARGUMENT, "the engine was built from %s, not from %s",
                          engine->name, model->name);

@@ -46,6 +46,7 @@ static kiln_status open_model(const kiln_source_file *files, int count, bool is_
 }
 
 kiln_status kiln_model_open(const char *path, const char *weights_path, kiln_model **out_model) {
+    KILN_NEED(out_model);
     *out_model = NULL;
     if (!path || !*path)
         return kiln_fail(KILN_BAD_ARGUMENT, "no model was named");
@@ -71,6 +72,7 @@ static kiln_status copy_memory_file(const kiln_memory_file *file, kiln_source_fi
 
 kiln_status kiln_model_open_memory(const kiln_memory_file *file, const kiln_memory_file *weights,
                                    kiln_model **out_model) {
+    KILN_NEED(out_model);
     *out_model = NULL;
     kiln_source_file files[] = {{.role = KILN_FILE_MODEL}, {.role = KILN_FILE_WEIGHTS}};
     kiln_status status = copy_memory_file(file, &files[0]);
@@ -93,9 +95,17 @@ void kiln_model_close(kiln_model *model) {
     free(model);
 }
 
+kiln_status kiln_model_check_files(const kiln_model *model) {
+    for (int i = 0; i < kiln_source_file_count(model->source); i++)
+        KILN_TRY(kiln_blob_check_unchanged(kiln_source_file_at(model->source, i).bytes));
+    return NULL;
+}
+
 static kiln_status check_options(const kiln_build_options *options) {
     if ((unsigned)options->precision > KILN_PRECISION_FP16)
         return kiln_fail(KILN_BAD_ARGUMENT, "unknown precision %d", (int)options->precision);
+    if (options->threads < 0)
+        return kiln_fail(KILN_BAD_ARGUMENT, "%d threads are impossible", options->threads);
     if (options->batch_count < 0 || options->shape_count < 0 || options->output_count < 0 ||
         (options->batch_count && !options->batches) || (options->shape_count && !options->shapes) ||
         (options->output_count && !options->outputs))
@@ -108,6 +118,9 @@ static kiln_status check_options(const kiln_build_options *options) {
             return kiln_fail(KILN_BAD_ARGUMENT, "a batch of %d is impossible", options->batches[i]);
     for (int i = 0; i < options->shape_count; i++)
         KILN_TRY(kiln_shape_check(&options->shapes[i].shape));
+    for (int i = 0; i < options->output_count; i++)
+        if (!options->outputs[i])
+            return kiln_fail(KILN_BAD_ARGUMENT, "output %d in the options has no name", i);
     return NULL;
 }
 
@@ -184,6 +197,7 @@ static kiln_status import_graph(const kiln_model *model, const kiln_build_option
 kiln_status kiln_model_import(const kiln_model *model, const kiln_build_options *options,
                               kiln_import_purpose purpose, kiln_graph **out_graph) {
     *out_graph = NULL;
+    KILN_TRY(kiln_model_check_files(model));
     kiln_arena arena = {0};
     kiln_status status = import_graph(model, options, purpose, &arena, out_graph);
     kiln_arena_free(&arena);

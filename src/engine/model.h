@@ -19,6 +19,9 @@ struct kiln_model {
     KILN_LIST(kiln_stored_kernels) kernels;
 };
 
+/* Comes before any reading of the model's files: a model may have been open for months. */
+kiln_status kiln_model_check_files(const kiln_model *model);
+
 /* `options`, which may be NULL, with what it leaves at zero taken from the model. The result
  * borrows from both. */
 kiln_status kiln_model_resolve_options(const kiln_model *model, const kiln_build_options *options,

@@ -205,7 +205,9 @@ static kiln_status check_options(const kiln_engine *engine, const kiln_profile_o
 kiln_status kiln_engine_profile(const kiln_engine *engine, const kiln_profile_options *options,
                                 kiln_profile **out_profile) {
     static const kiln_profile_options defaults;
+    KILN_NEED(out_profile);
     *out_profile = NULL;
+    KILN_NEED(engine);
     options = options ? options : &defaults;
     KILN_TRY(check_options(engine, options));
     owned_profile *owner = calloc(1, sizeof *owner);

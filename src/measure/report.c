@@ -21,7 +21,9 @@ kiln_status kiln_profile_report(const kiln_profile *profile, kiln_report_format 
         [KILN_REPORT_HTML] = kiln_report_html,   [KILN_REPORT_CSV] = kiln_report_csv,
         [KILN_REPORT_TRACE] = kiln_report_trace, [KILN_REPORT_TRTEXEC] = kiln_report_trtexec,
     };
+    KILN_NEED(out_text);
     *out_text = NULL;
+    KILN_NEED(profile);
     if ((size_t)format >= KILN_COUNT_OF(writers))
         return kiln_fail(KILN_BAD_ARGUMENT, "unknown report format %d", (int)format);
     kiln_text text = {0};

@@ -94,6 +94,9 @@ static kiln_status check(checker *c, const kiln_model *model, const void *const 
 
 kiln_status kiln_engine_check(const kiln_engine *engine, const kiln_model *model,
                               const void *const *inputs, kiln_spot_check *out_check) {
+    KILN_NEED(engine);
+    KILN_NEED(model);
+    KILN_NEED(out_check);
     checker c = {.engine = engine, .variant = kiln_engine_variant(engine, 0)};
     kiln_status status = check(&c, model, inputs, out_check);
     kiln_context_destroy(c.peer_context);

@@ -153,7 +153,7 @@ kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request
             limit_step_runs(session, samples.queued_count * run_ms, arena, &samples.step_runs));
     samples.queued = KILN_NEW(arena, double, samples.queued_count);
     samples.host = KILN_NEW(arena, double, samples.host_count);
-    samples.steps = KILN_NEW(arena, double, step_count *samples.step_runs);
+    samples.steps = kiln_arena_alloc(arena, step_count * samples.step_runs, sizeof(double));
     const void **buffers = KILN_NEW(arena, const void *, plan->graph->inputs.count);
     if (!buffers || !samples.queued || !samples.host || !samples.steps)
         return kiln_no_memory();

@@ -149,8 +149,11 @@ static void an_engine_does_not_need_its_files(void **state) {
         KILN_EXPECT_OK(kiln_model_open(CASE ".cfg", path, &model));
         KILN_EXPECT_OK(
             kiln_engine_build(model, &(kiln_build_options){devices[i], .threads = 1}, &engine));
-        kiln_model_close(model);
         assert_int_equal(ftruncate(file, 0), 0); /* a read of the mapping would now be fatal */
+        kiln_engine *second;
+        KILN_EXPECT_FAILURE(kiln_engine_build(model, NULL, &second), KILN_BAD_INPUT, "rewritten");
+        KILN_EXPECT_FAILURE(kiln_engine_save(engine, model, path), KILN_BAD_INPUT, "rewritten");
+        kiln_model_close(model);
         close(file);
         unlink(path);
 
@@ -264,6 +267,51 @@ static void a_bad_request_leaves_the_context_usable(void **state) {
     kiln_engine_destroy(engine);
 }
 
+static void a_handle_that_was_never_made_is_refused(void **state) {
+    (void)state;
+    kiln_engine *engine;
+    kiln_context *context;
+    kiln_profile *profile;
+    char *text;
+    const kiln_status failures[] = {
+        kiln_model_open("resnet50", NULL, NULL),
+        kiln_engine_build(NULL, NULL, &engine),
+        kiln_engine_save(NULL, NULL, NULL),
+        kiln_engine_profile(NULL, NULL, &profile),
+        kiln_engine_check(NULL, NULL, NULL, NULL),
+        kiln_profile_report(NULL, KILN_REPORT_TEXT, &text),
+        kiln_context_create(NULL, &context),
+        kiln_context_run(NULL, NULL),
+        kiln_context_wait(NULL),
+        kiln_context_check_overflow(NULL, NULL),
+    };
+    for (size_t i = 0; i < KILN_COUNT_OF(failures); i++)
+        KILN_EXPECT_FAILURE(failures[i], KILN_BAD_ARGUMENT, "is NULL");
+    assert_true(!engine && !context && !profile && !text);
+    assert_null(kiln_engine_describe(NULL).model);
+    assert_null(kiln_engine_input(NULL, 0, 0).name);
+    assert_null(kiln_context_input_buffer(NULL, 0, 0));
+    assert_null(kiln_context_output(NULL, 0).data);
+}
+
+static void a_result_can_be_fed_back_in(void **state) {
+    (void)state;
+    kiln_engine *engine = build("input: 'x' input_shape { dim: 1 dim: 2 dim: 2 dim: 2 }\n" LAYER(
+                                    "Permute", "permute_param { order: 0 order: 3 order: 2 }"),
+                                NULL, 0);
+    kiln_context *context = context_of(engine);
+    KILN_EXPECT_OK(kiln_context_run(context, &(kiln_request){inputs}));
+    kiln_array swapped = kiln_context_output(context, 0);
+    KILN_EXPECT_OK(kiln_context_run(context, &(kiln_request){&swapped.data}));
+    assert_memory_equal(kiln_context_output(context, 0).data, pictures, swapped.bytes);
+
+    void *own = kiln_context_input_buffer(context, 0, 0);
+    KILN_EXPECT_FAILURE(kiln_context_run(context, &(kiln_request){(const void *[]){own}, &own}),
+                        KILN_BAD_ARGUMENT, "would overwrite input 'x'");
+    kiln_context_destroy(context);
+    kiln_engine_destroy(engine);
+}
+
 static void a_run_on_the_host_waits_for_the_one_before(void **state) {
     (void)state;
     kiln_engine *engine = build(INPUT LAYER("AbsVal", ""), (int[]){2}, 1);
@@ -313,6 +361,8 @@ int main(void) {
         cmocka_unit_test(threads_share_an_engine),
         cmocka_unit_test(a_build_that_cannot_be_met_says_why),
         cmocka_unit_test(a_bad_request_leaves_the_context_usable),
+        cmocka_unit_test(a_handle_that_was_never_made_is_refused),
+        cmocka_unit_test(a_result_can_be_fed_back_in),
         cmocka_unit_test(a_run_on_the_host_waits_for_the_one_before),
         cmocka_unit_test(a_profile_outlives_its_engine),
     };

@@ -15,10 +15,7 @@ enum {
 /* ---- Variables ---- */
 
 static void refuse(kiln_nntest_variables *variables, kiln_status status) {
-    if (variables->status)
-        kiln_status_free(status);
-    else
-        variables->status = status;
+    variables->status = kiln_first_failure(variables->status, status);
 }
 
 double kiln_nntest_number(kiln_nntest_variables *variables, const char *name, double fallback) {
