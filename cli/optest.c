@@ -183,9 +183,10 @@ static kiln_status run_cases(kiln_call *call, const kiln_case_settings *how,
     kiln_json json = {0};
     kiln_case_report_text(&report, kiln_wants_color(), &text);
     kiln_case_report_json(&report, &json);
-    KILN_TRY(kiln_call_report(call, &text, &json));
     kiln_case_report_junit(&report, &junit);
-    return kiln_call_write(((const optest_settings *)call->settings)->junit_path, &junit);
+    const optest_settings *settings = call->settings;
+    kiln_status status = kiln_call_write(settings->junit_path, &junit);
+    return kiln_first_failure(status, kiln_call_report(call, &text, &json));
 }
 
 static kiln_status optest(kiln_call *call) {

@@ -112,6 +112,19 @@ def test_a_signal_leaves_the_old_result_and_nothing_else(kiln, classifier, tmp_p
     assert {path.name: path.read_text() for path in folder.iterdir()} == {"r.json": "old"}
 
 
+SILENT_END = (-signal.SIGPIPE, b"")
+
+
+def run_unread(kiln, *arguments):
+    """The exit status and the messages of a command whose reader has left."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [kiln.path, *arguments]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    return result.returncode, result.stderr
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -123,13 +136,14 @@ def test_a_signal_leaves_the_old_result_and_nothing_else(kiln, classifier, tmp_p
 )
 def test_a_closed_pipe_costs_no_file_and_no_message(kiln, tmp_path, command):
     files = write_net(tmp_path, input_layer(), conv("c", "x", 1), weights={"c": [[[[1]], [[2]]]]})
-    reader, writer = os.pipe()
-    os.close(reader)
-    arguments = [kiln.path, *command, *files, "--json", tmp_path / "r.json"]
-    result = subprocess.run(arguments, stdout=writer, stderr=subprocess.PIPE, check=False)
-    os.close(writer)
-    assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
+    assert run_unread(kiln, *command, *files, "--json", tmp_path / "r.json") == SILENT_END
     assert json.loads((tmp_path / "r.json").read_text())["model"] == str(files[0])
+
+
+def test_a_closed_pipe_costs_no_junit_file(kiln, tmp_path):
+    case = ["softmax", "--shape", "1x4", "--device", "cpu", "--runs", "1"]
+    assert run_unread(kiln, "optest", *case, "--junit", tmp_path / "r.xml") == SILENT_END
+    assert "<testcase" in (tmp_path / "r.xml").read_text()
 
 
 def test_messages_for_a_closed_stream_stay_out_of_the_result(kiln, classifier, tmp_path):
