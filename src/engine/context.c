@@ -357,7 +357,7 @@ static kiln_status move_inputs_aside(const kiln_context *context, run *job) {
         if (!is_overwritten(context, job, job->inputs[i], input.bytes))
             continue;
         void *own = job->request.on_device ? NULL : own_input(context, job->variant, i);
-        if (!own || is_overwritten(context, job, own, input.bytes))
+        if (!own || (job->request.outputs && is_overwritten(context, job, own, input.bytes)))
             return kiln_fail(KILN_BAD_ARGUMENT, "%s: an output would overwrite input '%s'",
                              context->engine->name, input.name);
         job->inputs[i] = memmove(own, job->inputs[i], input.bytes);
