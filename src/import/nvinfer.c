@@ -58,6 +58,7 @@ static const key property_keys[] = {
     {"cluster-mode", WHOLE, PROPERTY(cluster_mode), 4},
     {"maintain-aspect-ratio", WHOLE, PROPERTY(keeps_aspect_ratio), 1},
     {"symmetric-padding", WHOLE, PROPERTY(pads_symmetrically), 1},
+    {"crop-objects-to-roi-boundary", WHOLE, PROPERTY(crops_to_offsets), 1},
     {"enable-dbscan", WHOLE, PROPERTY(uses_dbscan), 1},
     {"input-tensor-from-meta", OFF},
     {"output-instance-mask", OFF},
@@ -67,7 +68,6 @@ static const key property_keys[] = {
     {"classifier-async-mode"},
     {"classifier-type"},
     {"config-file-path"},
-    {"crop-objects-to-roi-boundary"},
     {"custom-lib-path"},
     {"disable-output-host-copy"},
     {"dump-input-tensor"},
@@ -118,12 +118,15 @@ static const key property_keys[] = {
     {0},
 };
 
-/* Here the ignored keys are colours, or belong to the cluster modes that NMS stands in for. */
+/* The numbers come first. DeepStream no longer uses group-threshold either. */
 static const key class_keys[] = {
     {"pre-cluster-threshold", NUMBER, RULE(threshold)},
     {"threshold", NUMBER, RULE(threshold)},
     {"post-cluster-threshold", NUMBER, RULE(post_threshold)},
     {"nms-iou-threshold", NUMBER, RULE(nms)},
+    {"eps", NUMBER, RULE(eps)},
+    {"minBoxes", NUMBER, RULE(min_boxes)},
+    {"dbscan-min-score", NUMBER, RULE(min_score)},
     {"topk", NUMBER, RULE(top_k)},
     {"detected-min-w", NUMBER, RULE(min_width)},
     {"detected-min-h", NUMBER, RULE(min_height)},
@@ -133,10 +136,7 @@ static const key class_keys[] = {
     {"roi-bottom-offset", NUMBER, RULE(bottom_offset)},
     {"bg-color"},
     {"border-color"},
-    {"dbscan-min-score"},
-    {"eps"},
     {"group-threshold"},
-    {"minBoxes"},
     {0},
 };
 
@@ -216,6 +216,10 @@ static kiln_status read_setting(kiln_arena *arena, section current, char *line) 
                      "the key '%.60s' is not supported here, and may change the results", name);
 }
 
+static double *value_of(kiln_class_rule *rule, const key *row) {
+    return (double *)((char *)rule + row->offset);
+}
+
 static kiln_status open_section(kiln_arena *arena, const char *heading, kiln_nvinfer *config,
                                 section *out_section) {
     static const char prefix[] = "[class-attrs-";
@@ -235,18 +239,18 @@ static kiln_status open_section(kiln_arena *arena, const char *heading, kiln_nvi
         return kiln_fail(KILN_UNSUPPORTED, "the section %.60s is not supported", heading);
     /* NaN stands for what an earlier section of the class says, or else [class-attrs-all], wherever
      * in the file that is. */
-    kiln_nvinfer_class own = {(int)class_id, {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN}};
+    kiln_nvinfer_class own = {(int)class_id};
+    for (const key *row = class_keys; row->type == NUMBER; row++)
+        *value_of(&own.rule, row) = NAN;
     KILN_TRY(KILN_APPEND(arena, config->classes, own));
     *out_section = (section){class_keys, &config->classes.items[config->classes.count - 1].rule};
     return NULL;
 }
 
-static void inherit(const kiln_class_rule *from, kiln_class_rule *rule) {
-    for (const key *row = class_keys; row->type == NUMBER; row++) {
-        double *value = (double *)((char *)rule + row->offset);
-        if (isnan(*value))
-            *value = *(const double *)((const char *)from + row->offset);
-    }
+static void inherit(kiln_class_rule from, kiln_class_rule *rule) {
+    for (const key *row = class_keys; row->type == NUMBER; row++)
+        if (isnan(*value_of(rule, row)))
+            *value_of(rule, row) = *value_of(&from, row);
 }
 
 /* A section that comes again adds to itself, as in GLib. */
@@ -260,7 +264,7 @@ static kiln_status complete_classes(kiln_arena *arena, kiln_nvinfer *config) {
         return kiln_no_memory();
     for (int i = 0; i < config->classes.count; i++) {
         const kiln_class_rule *earlier = latest[classes[i].class_id];
-        inherit(earlier ? earlier : &config->all_classes, &classes[i].rule);
+        inherit(earlier ? *earlier : config->all_classes, &classes[i].rule);
         latest[classes[i].class_id] = &classes[i].rule;
     }
     return NULL;
@@ -316,6 +320,9 @@ kiln_status kiln_nvinfer_parse(kiln_arena *arena, const kiln_blob *bytes,
                                             : read_setting(arena, current, line);
         KILN_TRY(kiln_annotate(status, "line %d", lines.number));
     }
+    if (out_config->cluster_mode < 0)
+        out_config->cluster_mode =
+            out_config->uses_dbscan ? KILN_NVINFER_DBSCAN : KILN_NVINFER_GROUP_RECTANGLES;
     KILN_TRY(complete_classes(arena, out_config));
     return check(out_config);
 }

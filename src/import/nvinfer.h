@@ -8,7 +8,8 @@
 /* Sizes and offsets are in pixels of the picture, and 0 is no limit. */
 typedef struct kiln_class_rule {
     double threshold, post_threshold, nms;
-    double top_k; /* negative for all */
+    double eps, min_boxes, min_score; /* DBSCAN's */
+    double top_k;                     /* negative for all */
     double min_width, min_height, max_width, max_height, top_offset, bottom_offset;
 } kiln_class_rule;
 
@@ -29,9 +30,11 @@ enum {
     KILN_NVINFER_FP16
 };
 enum {
-    KILN_NVINFER_DBSCAN = 1,
-    KILN_NVINFER_NMS = 2,
-    KILN_NVINFER_NO_CLUSTERING = 4
+    KILN_NVINFER_GROUP_RECTANGLES,
+    KILN_NVINFER_DBSCAN,
+    KILN_NVINFER_NMS,
+    KILN_NVINFER_DBSCAN_THEN_NMS,
+    KILN_NVINFER_NO_CLUSTERING
 };
 enum {
     KILN_NVINFER_NHWC = 1
@@ -43,9 +46,9 @@ typedef struct kiln_nvinfer {
     const char *output_names, *box_parser;
     double scale, classifier_threshold;
     kiln_numbers offsets, input_dims, dropped_classes;
-    int color_format, network_mode, input_order, batch, class_count;
-    int cluster_mode; /* -1 if absent */
-    int keeps_aspect_ratio, pads_symmetrically, uses_dbscan;
+    int color_format, network_mode, input_order, batch, class_count, cluster_mode;
+    int keeps_aspect_ratio, pads_symmetrically, crops_to_offsets;
+    int uses_dbscan; /* the old key, which `cluster_mode` takes in */
     kiln_class_rule all_classes;
     KILN_LIST(kiln_nvinfer_class) classes;
 } kiln_nvinfer;

@@ -4,8 +4,8 @@ kiln_require(exif libexif/exif-data.h libexif-dev)
 kiln_require(stb stb/stb_image.h libstb-dev)
 
 target_sources(kiln_core PRIVATE
-  accuracy.c api.c coco.c dataset.c draw.c findings.c heads.c hierarchy.c image.c inputs.c jpeg.c
-  labels.c lane.c mean_image.c nms.c outputs.c pipeline.c png.c ppm.c preprocessing.c sampling.c
+  accuracy.c api.c box_rules.c clustering.c coco.c dataset.c draw.c findings.c heads.c hierarchy.c image.c inputs.c jpeg.c
+  labels.c lane.c mean_image.c outputs.c pipeline.c png.c ppm.c preprocessing.c sampling.c
   stored_options.c stream.c video.c)
 
 # Labels are drawn in a font that is built in, since servers seldom have any.

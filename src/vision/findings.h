@@ -4,9 +4,10 @@
 
 #include "vision/pipeline.h"
 
-/* Thresholds, suppresses and clips. `scratch` is for the call, and the boxes live in `arena`. */
+/* Thresholds, clusters and clips, overwriting `found`. `scratch` is for the call, and the boxes
+ * live in `arena`. */
 kiln_status kiln_find_boxes(const kiln_pipeline *pipeline, const kiln_placement *placement,
-                            const kiln_candidate *candidates, int count, kiln_arena *scratch,
+                            kiln_candidate *found, int count, kiln_arena *scratch,
                             kiln_arena *arena, kiln_boxes *out_boxes);
 
 kiln_status kiln_find_classes(const kiln_pipeline *pipeline, const float *scores,

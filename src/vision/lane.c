@@ -116,20 +116,59 @@ static kiln_status gather_rows(const kiln_pipeline *pipeline, const kiln_array *
     return NULL;
 }
 
+/* DetectNet gives each edge as a distance from the first pixel of its cell. */
+static float detectnet_edge(int64_t cell, int64_t cells, int size, float distance) {
+    static const float pixels_per_unit = 35;
+    float edge = (float)(cell * kiln_ceil_div(size, cells)) + 0.5f + distance * pixels_per_unit;
+    return edge >= (float)size ? (float)(size - 1) : edge < 0 ? 0 : edge;
+}
+
+static kiln_status gather_coverage(const kiln_lane *lane, int slot, kiln_arena *arena,
+                                   candidate_list *list) {
+    const kiln_vision_info *info = &lane->pipeline->info;
+    kiln_array coverage = kiln_context_output(lane->context, 0);
+    int64_t rows = coverage.shape.dims[2], columns = coverage.shape.dims[3], cells = rows * columns;
+    const float *all_edges = kiln_context_output(lane->context, 1).data;
+    for (int c = 0; c < info->class_count; c++) {
+        int64_t start = ((int64_t)slot * info->class_count + c) * cells;
+        const float *scores = (const float *)coverage.data + start, *edges = all_edges + 4 * start;
+        for (int64_t i = 0; i < cells; i++) {
+            if (!(scores[i] > lane->pipeline->rules.by_class[c].threshold))
+                continue;
+            float corners[] = {
+                detectnet_edge(i % columns, columns, info->width, -edges[i]),
+                detectnet_edge(i / columns, rows, info->height, -edges[cells + i]),
+                detectnet_edge(i % columns, columns, info->width, edges[2 * cells + i]),
+                detectnet_edge(i / columns, rows, info->height, edges[3 * cells + i])};
+            KILN_TRY(KILN_APPEND(arena, *list, from_corners(corners, 1, 1, scores[i], (float)c)));
+        }
+    }
+    return NULL;
+}
+
+/* One picture's candidates from the last run, in the order of the outputs. */
+static kiln_status gather_slot(const kiln_lane *lane, int slot, int page, kiln_arena *arena,
+                               candidate_list *list, bool *has_more) {
+    const kiln_pipeline *pipeline = lane->pipeline;
+    if (pipeline->form == KILN_RESULT_COVERAGE)
+        return gather_coverage(lane, slot, arena, list);
+    for (int index = 0; index < kiln_engine_describe(pipeline->engine).output_count; index++) {
+        kiln_array output = kiln_context_output(lane->context, index);
+        KILN_TRY(pipeline->form == KILN_RESULT_CANDIDATES
+                     ? gather_page(&output, slot, page, arena, list, has_more)
+                     : gather_rows(pipeline, &output, slot, arena, list));
+    }
+    return NULL;
+}
+
 static kiln_status gather_candidates(kiln_lane *lane, int count, kiln_arena *arena,
                                      candidate_list *lists) {
-    int outputs = kiln_engine_describe(lane->pipeline->engine).output_count;
     bool has_more = true;
     for (int page = 0; has_more; page++) {
         KILN_TRY(run_page(lane, page));
         has_more = false;
-        for (int index = 0; index < outputs; index++) {
-            kiln_array output = kiln_context_output(lane->context, index);
-            for (int slot = 0; slot < count; slot++)
-                KILN_TRY(lane->pipeline->form == KILN_RESULT_CANDIDATES
-                             ? gather_page(&output, slot, page, arena, &lists[slot], &has_more)
-                             : gather_rows(lane->pipeline, &output, slot, arena, &lists[slot]));
-        }
+        for (int slot = 0; slot < count; slot++)
+            KILN_TRY(gather_slot(lane, slot, page, arena, &lists[slot], &has_more));
     }
     return NULL;
 }

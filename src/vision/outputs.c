@@ -8,12 +8,8 @@
 #include <math.h>
 #include <string.h>
 
-#define DEFAULT_THRESHOLD 0.25f
-#define DEFAULT_NMS 0.45f
 enum {
-    DEFAULT_TOP = 5,
-    ULTRALYTICS_MOST_BOXES = 300,
-    MAX_CLASSES = 1 << 20
+    DEFAULT_TOP = 5
 };
 
 /* ---- Classifiers ---- */
@@ -76,95 +72,6 @@ static kiln_status setup_classifier(kiln_setup *setup) {
     return kiln_builder_take_status(&setup->builder);
 }
 
-/* ---- Rules ---- */
-
-static kiln_status check_box_parser(const char *parser) {
-    static const char *const known[] = {"NvDsInferParseCustomYoloV", "NvDsInferParseYolo",
-                                        "NvDsInferParseCustomSSD"};
-    for (size_t i = 0; i < KILN_COUNT_OF(known); i++)
-        if (!parser || strncmp(parser, known[i], strlen(known[i])) == 0)
-            return NULL;
-    return kiln_fail(KILN_UNSUPPORTED, "parse-bbox-func-name=%s is not supported", parser);
-}
-
-/* NMS stands in for the other ways to merge boxes. DeepStream does that itself for its default, and
- * does not publish its DBSCAN. */
-static bool wants_nms(const kiln_setup *setup, kiln_result_form form) {
-    const kiln_nvinfer *config = setup->nvinfer;
-    int mode = config->cluster_mode < 0 && config->uses_dbscan ? KILN_NVINFER_DBSCAN
-                                                               : config->cluster_mode;
-    if (mode == KILN_NVINFER_NO_CLUSTERING || (mode < 0 && form == KILN_RESULT_SSD_ROWS))
-        return false;
-    if (mode != KILN_NVINFER_NMS)
-        kiln_notice(&setup->observer, "cluster-mode=%d%s runs as 2: NMS, with nms-iou-threshold",
-                    (int)kiln_max(mode, 0), mode < 0 ? ", the default," : "");
-    return true;
-}
-
-static void follow_nvinfer(const kiln_nvinfer *config, bool suppresses, int classes,
-                           kiln_box_rules *rules) {
-    for (int c = 0; c < classes; c++)
-        rules->by_class[c] = config->all_classes;
-    for (int i = 0; i < config->classes.count; i++)
-        if (config->classes.items[i].class_id < classes)
-            rules->by_class[config->classes.items[i].class_id] = config->classes.items[i].rule;
-    for (int c = 0; c < classes; c++) {
-        kiln_class_rule *rule = &rules->by_class[c];
-        /* nvinfer keeps a score that equals the threshold. */
-        rule->threshold = nextafterf((float)rule->threshold, -INFINITY);
-        rule->nms = suppresses ? fmax(rule->nms, 0) : 1;
-    }
-    rules->clamps_first = true;
-    rules->distance_power = 0;
-    rules->most_boxes = 0;
-}
-
-static void drop_classes(const kiln_nvinfer *config, int classes, kiln_class_rule *by_class) {
-    for (int c = config->class_count; c > 0 && c < classes; c++)
-        by_class[c].threshold = INFINITY;
-    for (int i = 0; i < config->dropped_classes.count; i++)
-        if (config->dropped_classes.items[i] >= 0 && config->dropped_classes.items[i] < classes)
-            by_class[(int)config->dropped_classes.items[i]].threshold = INFINITY;
-}
-
-/* Also gives the lowest of the thresholds, which is all that the graph applies. */
-static kiln_status set_rules(kiln_setup *setup, int classes, kiln_result_form form,
-                             float *out_threshold) {
-    kiln_pipeline *pipeline = setup->pipeline;
-    const kiln_vision_options *options = &setup->options;
-    if (classes < 1 || classes > MAX_CLASSES)
-        return kiln_fail(KILN_UNSUPPORTED, "has %d classes, and boxes need 1 to %d", classes,
-                         MAX_CLASSES);
-    pipeline->task = KILN_TASK_DETECT;
-    pipeline->form = form;
-    pipeline->info.class_count = classes;
-    kiln_box_rules *rules = &pipeline->rules;
-    *rules = (kiln_box_rules){KILN_NEW(&pipeline->arena, kiln_class_rule, classes),
-                              setup->builder.graph->metadata.nms_distance_power,
-                              .most_boxes = setup->is_ultralytics ? ULTRALYTICS_MOST_BOXES : 0};
-    if (!rules->by_class)
-        return kiln_no_memory();
-    for (int c = 0; c < classes; c++)
-        rules->by_class[c] = (kiln_class_rule){
-            DEFAULT_THRESHOLD, -INFINITY, form == KILN_RESULT_CANDIDATES ? DEFAULT_NMS : 1, -1};
-    if (setup->nvinfer) {
-        KILN_TRY(check_box_parser(setup->nvinfer->box_parser));
-        follow_nvinfer(setup->nvinfer, wants_nms(setup, form), classes, rules);
-    }
-    for (int c = 0; c < classes; c++) {
-        if (options->has_threshold)
-            rules->by_class[c].threshold = options->threshold;
-        if (options->has_nms && (form != KILN_RESULT_SSD_ROWS || rules->by_class[c].nms < 1))
-            rules->by_class[c].nms = options->nms;
-    }
-    if (setup->nvinfer)
-        drop_classes(setup->nvinfer, classes, rules->by_class);
-    *out_threshold = FLT_MAX;
-    for (int c = 0; c < classes; c++)
-        *out_threshold = fminf(*out_threshold, (float)rules->by_class[c].threshold);
-    return NULL;
-}
-
 /* ---- Detectors ---- */
 
 /* Enough for nearly every picture. One that has more is run again for its next page. */
@@ -200,7 +107,7 @@ static kiln_status setup_darknet(kiln_setup *setup) {
     for (int i = 0; i < metadata->heads.count; i++)
         classes = (int)kiln_max(classes, metadata->heads.items[i].classes);
     float threshold;
-    KILN_TRY(set_rules(setup, classes, KILN_RESULT_CANDIDATES, &threshold));
+    KILN_TRY(kiln_setup_box_rules(setup, classes, KILN_RESULT_CANDIDATES, &threshold));
     kiln_tensor *page = begin_selection(setup), *anchors;
     for (const kiln_head *head = metadata->heads.items;
          head < metadata->heads.items + metadata->heads.count; head++) {
@@ -226,7 +133,7 @@ static kiln_status setup_ssd(kiln_setup *setup) {
     kiln_graph *graph = setup->builder.graph;
     const kiln_head *head = &graph->metadata.heads.items[graph->metadata.heads.count - 1];
     float threshold;
-    KILN_TRY(set_rules(setup, head->classes, KILN_RESULT_SSD_ROWS, &threshold));
+    KILN_TRY(kiln_setup_box_rules(setup, head->classes, KILN_RESULT_SSD_ROWS, &threshold));
     KILN_TRY(kiln_graph_select_outputs(graph, &head->output, 1));
     kiln_node *node = graph->outputs.items[0].tensor->producer;
     if (!node || node->op != KILN_OP_DETECTION_OUTPUT)
@@ -258,14 +165,51 @@ static kiln_status setup_onnx(kiln_setup *setup, kiln_onnx_head kind,
             return kiln_fail(KILN_BAD_ARGUMENT,
                              "does not say how many classes it has; give --labels");
         b->graph->outputs.count = 1;
-        return set_rules(setup, classes, KILN_RESULT_CORNERS, &threshold);
+        return kiln_setup_box_rules(setup, classes, KILN_RESULT_CORNERS, &threshold);
     }
-    KILN_TRY(set_rules(setup, layout.classes, KILN_RESULT_CANDIDATES, &threshold));
+    KILN_TRY(kiln_setup_box_rules(setup, layout.classes, KILN_RESULT_CANDIDATES, &threshold));
     kiln_tensor *page = begin_selection(setup);
     kiln_tensor *anchor = kiln_add_constant(b, KILN_FLOAT32, KILN_SHAPE(1, 2), (float[]){1, 1});
     layout.objectness_threshold = threshold;
     select_boxes(b, output.name, (kiln_tensor *[]){output.tensor, anchor, page}, layout, threshold);
     return kiln_builder_take_status(b);
+}
+
+/* The last output whose name holds `part`, or NULL. */
+static const kiln_port *find_output(const kiln_graph *graph, const char *part) {
+    for (int i = graph->outputs.count - 1; i >= 0; i--)
+        if (strstr(graph->outputs.items[i].name, part))
+            return &graph->outputs.items[i];
+    return NULL;
+}
+
+/* DeepStream's own parser, which runs unless a configuration names another, reads DetectNet's two
+ * outputs. It finds them by these parts of their names. */
+static bool is_detectnet(const kiln_setup *setup) {
+    const kiln_graph *graph = setup->builder.graph;
+    return setup->nvinfer && !setup->nvinfer->box_parser && find_output(graph, "cov") &&
+           find_output(graph, "bbox");
+}
+
+static kiln_status setup_detectnet(kiln_setup *setup) {
+    kiln_graph *graph = setup->builder.graph;
+    kiln_port coverage = *find_output(graph, "cov"), edges = *find_output(graph, "bbox");
+    kiln_shape expected = coverage.tensor->shape;
+    expected.dims[0] = setup->pipeline->info.batch;
+    expected.dims[1] *= 4;
+    if (expected.rank != 4 || !kiln_shape_equal(&edges.tensor->shape, &expected) ||
+        coverage.tensor->shape.dims[0] != expected.dims[0] || !kiln_shape_elements(&expected) ||
+        coverage.tensor->dtype != KILN_FLOAT32 || edges.tensor->dtype != KILN_FLOAT32)
+        return kiln_fail(KILN_UNSUPPORTED,
+                         "DeepStream's own parser needs a map of scores for each class in '%s', "
+                         "and four of edges in '%s'; they are %s and %s",
+                         coverage.name, edges.name, kiln_shape_name(&coverage.tensor->shape).text,
+                         kiln_shape_name(&edges.tensor->shape).text);
+    graph->outputs.items[0] = coverage;
+    graph->outputs.items[1] = edges;
+    graph->outputs.count = 2;
+    return kiln_setup_box_rules(setup, (int)coverage.tensor->shape.dims[1], KILN_RESULT_COVERAGE,
+                                &(float){0});
 }
 
 static kiln_onnx_head find_onnx_head(const kiln_setup *setup, kiln_select_boxes_attrs *out_layout) {
@@ -290,7 +234,7 @@ kiln_status kiln_setup_outputs(kiln_setup *setup) {
     kiln_task task = setup->pipeline->task;
     kiln_select_boxes_attrs layout = {0};
     kiln_onnx_head onnx = find_onnx_head(setup, &layout);
-    bool has_boxes = metadata->heads.count || onnx != KILN_ONNX_NO_HEAD;
+    bool has_boxes = metadata->heads.count || is_detectnet(setup) || onnx != KILN_ONNX_NO_HEAD;
     setup->pipeline->background = -1;
     if (has_boxes && task == KILN_TASK_CLASSIFY)
         return kiln_fail(KILN_BAD_ARGUMENT, "is a detector, not a classifier; use `kiln detect`");
@@ -302,6 +246,6 @@ kiln_status kiln_setup_outputs(kiln_setup *setup) {
     if (!has_boxes)
         return setup_classifier(setup);
     if (!metadata->heads.count)
-        return setup_onnx(setup, onnx, layout);
+        return is_detectnet(setup) ? setup_detectnet(setup) : setup_onnx(setup, onnx, layout);
     return metadata->heads.items[0].kind == KILN_HEAD_SSD ? setup_ssd(setup) : setup_darknet(setup);
 }

@@ -15,21 +15,28 @@ typedef enum kiln_task {
     KILN_TASK_EITHER, /* whichever the model does */
 } kiln_task;
 
-/* What an output of the engine holds. */
+/* What the engine's outputs hold. */
 typedef enum kiln_result_form {
     KILN_RESULT_SCORES,     /* [N, classes] */
     KILN_RESULT_CANDIDATES, /* of KILN_OP_SELECT_BOXES */
     KILN_RESULT_SSD_ROWS,   /* of KILN_OP_DETECTION_OUTPUT */
     KILN_RESULT_CORNERS,    /* [N, rows, 6]: left, top, right, bottom, score, class */
+    KILN_RESULT_COVERAGE,   /* scores [N, classes, H, W], then edges [N, 4 * classes, H, W] */
 } kiln_result_form;
 
 /* How candidates become boxes. */
 typedef struct kiln_box_rules {
-    /* A score must exceed `threshold`, and an `nms` of 1 suppresses nothing. */
+    /* A score must exceed the thresholds. An `nms` of 1 and a `min_boxes` of 0 do nothing. */
     kiln_class_rule *by_class;
     float distance_power;
-    bool clamps_first; /* to the network's input, before NMS */
-    int most_boxes;    /* or 0 */
+    bool clamps_first; /* to the network's input, before clustering */
+    enum {
+        KILN_DBSCAN_OFF,
+        KILN_DBSCAN_DROPS, /* only the boxes with too few neighbours */
+        KILN_DBSCAN_MERGES,
+    } dbscan;
+    bool crops_to_offsets; /* else a box that crosses one is dropped */
+    int most_boxes;        /* or 0 */
 } kiln_box_rules;
 
 typedef struct kiln_pipeline {
@@ -45,7 +52,7 @@ typedef struct kiln_pipeline {
     kiln_sampler sampler;
     bool samples_on_device;
 
-    kiln_result_form form; /* of every output */
+    kiln_result_form form;
     kiln_box_rules rules;
     int background; /* a class that is never reported, or -1 */
     int top;

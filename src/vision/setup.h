@@ -24,8 +24,13 @@ typedef struct kiln_setup {
 kiln_status kiln_setup_read_labels(kiln_setup *setup);
 kiln_status kiln_setup_fit_labels(kiln_setup *setup);
 
-/* outputs.c: settles the task, the classes and the rules, and gives the graph its new outputs. */
+/* outputs.c: settles the task and the classes, and gives the graph its new outputs. */
 kiln_status kiln_setup_outputs(kiln_setup *setup);
+
+/* box_rules.c: makes the pipeline a detector. Gives the lowest of the classes' thresholds, which is
+ * all that the graph applies. */
+kiln_status kiln_setup_box_rules(kiln_setup *setup, int classes, kiln_result_form form,
+                                 float *out_threshold);
 
 /* preprocessing.c: finds the input's size; and later settles the sampler, and gives the graph its
  * new inputs. */

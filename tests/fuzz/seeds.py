@@ -19,7 +19,7 @@ KEYWORD_SOURCES = {
     "onnx": ["src/import/onnx/*.c"],
     "npy": ["src/base/npy.c"],
     "engine": ["src/engine/file_*.c", "src/vision/stored_options.c"],
-    "nvinfer": ["src/import/nvinfer*.c", "src/vision/outputs.c"],
+    "nvinfer": ["src/import/nvinfer*.c", "src/vision/box_rules.c", "src/vision/outputs.c"],
     "json": [
         "src/measure/compare.c",
         "src/measure/optest/nntest.c",

@@ -95,6 +95,12 @@ static kiln_status try_onnx(const void *bytes, size_t size) {
 
 static kiln_status try_nvinfer(const void *bytes, size_t size) {
     files parts = split(bytes, size, 4);
+    kiln_blob *config;
+    KILN_TRY(copy_to_blob(&parts.items[0], &config));
+    bool is_nvinfer = kiln_is_nvinfer(config);
+    kiln_blob_release(config);
+    if (!is_nvinfer)
+        return kiln_fail(KILN_BAD_INPUT, "has no [property] section");
     return try_source(&parts, (kiln_source_file[]){{KILN_FILE_NVINFER, "config.txt"},
                                                    {KILN_FILE_MODEL, "net"},
                                                    {KILN_FILE_LABELS, "labels.txt"},

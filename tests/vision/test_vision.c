@@ -1,7 +1,7 @@
 /* NMS against its definition, and the public detector and classifier. */
 #include "base/random.h"
 #include "support/expect.h"
-#include "vision/nms.h"
+#include "vision/clustering.h"
 
 #include <kiln/vision.h>
 
