@@ -141,8 +141,9 @@ static kiln_status write_text(const kiln_box_files *files, const char *folder,
     kiln_text text = {0};
     for (int i = 0; i < item->findings.boxes.count; i++)
         write_line(item, &item->findings.boxes.items[i], &text);
-    kiln_status status =
-        text.failed ? kiln_no_memory() : kiln_write_file(path.text, text.data, text.length);
+    kiln_status status = text.failed
+                             ? kiln_no_memory()
+                             : kiln_write_expendable_file(path.text, text.data, text.length);
     kiln_text_free(&text);
     return status;
 }

@@ -2,7 +2,6 @@
 #include "picture_options.h"
 
 #include "measure/table.h"
-#include "vision/stored_options.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -43,7 +42,7 @@ static kiln_status build(kiln_call *call) {
     kiln_engine *engine = NULL;
     KILN_TRY(kiln_call_open_model(call, &model));
     call->build.allow_seeded_weights = true;
-    kiln_status status = kiln_store_vision_options(model->source, &settings->vision);
+    kiln_status status = kiln_model_set_vision_options(model, &settings->vision);
     if (!status)
         status = kiln_engine_build(model, &call->build, &engine);
     if (!status)

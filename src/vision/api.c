@@ -58,6 +58,9 @@ static kiln_status run(runner *self, const kiln_image *const *images, int count,
     kiln_arena_free(&self->results);
     if (count < 0)
         return kiln_fail(KILN_BAD_ARGUMENT, "a count of %d images is impossible", count);
+    for (int i = 0; i < count; i++)
+        if (!images || !images[i])
+            return kiln_fail(KILN_BAD_ARGUMENT, "image %d is NULL", i);
     if (!(*out_findings = KILN_NEW(&self->results, kiln_findings, count)))
         return kiln_no_memory();
     for (int first = 0, slots; first < count; first += slots) {
@@ -72,6 +75,9 @@ static kiln_status run(runner *self, const kiln_image *const *images, int count,
 
 kiln_status kiln_detector_create(const kiln_model *model, const kiln_build_options *build,
                                  const kiln_vision_options *options, kiln_detector **out_detector) {
+    KILN_NEED(out_detector);
+    *out_detector = NULL;
+    KILN_NEED(model);
     runner *self;
     kiln_status status = create(model, build, options, KILN_TASK_DETECT, &self);
     *out_detector = (kiln_detector *)self;
@@ -79,6 +85,9 @@ kiln_status kiln_detector_create(const kiln_model *model, const kiln_build_optio
 }
 
 kiln_status kiln_detector_share(const kiln_detector *original, kiln_detector **out_detector) {
+    KILN_NEED(out_detector);
+    *out_detector = NULL;
+    KILN_NEED(original);
     runner *self;
     kiln_status status = add_lane(original->base.pipeline, true, &self);
     *out_detector = (kiln_detector *)self;
@@ -90,11 +99,14 @@ void kiln_detector_destroy(kiln_detector *detector) {
 }
 
 kiln_vision_info kiln_detector_describe(const kiln_detector *detector) {
-    return detector->base.pipeline->info;
+    return detector ? detector->base.pipeline->info : (kiln_vision_info){0};
 }
 
 kiln_status kiln_detector_run(kiln_detector *detector, const kiln_image *const *images, int count,
                               kiln_boxes *results) {
+    KILN_NEED(detector);
+    if (count > 0)
+        KILN_NEED(results);
     kiln_findings *findings = NULL;
     KILN_TRY(run(&detector->base, images, count, &findings));
     for (int i = 0; i < count; i++)
@@ -105,6 +117,9 @@ kiln_status kiln_detector_run(kiln_detector *detector, const kiln_image *const *
 kiln_status kiln_classifier_create(const kiln_model *model, const kiln_build_options *build,
                                    const kiln_vision_options *options,
                                    kiln_classifier **out_classifier) {
+    KILN_NEED(out_classifier);
+    *out_classifier = NULL;
+    KILN_NEED(model);
     runner *self;
     kiln_status status = create(model, build, options, KILN_TASK_CLASSIFY, &self);
     *out_classifier = (kiln_classifier *)self;
@@ -113,6 +128,9 @@ kiln_status kiln_classifier_create(const kiln_model *model, const kiln_build_opt
 
 kiln_status kiln_classifier_share(const kiln_classifier *original,
                                   kiln_classifier **out_classifier) {
+    KILN_NEED(out_classifier);
+    *out_classifier = NULL;
+    KILN_NEED(original);
     runner *self;
     kiln_status status = add_lane(original->base.pipeline, true, &self);
     *out_classifier = (kiln_classifier *)self;
@@ -124,11 +142,14 @@ void kiln_classifier_destroy(kiln_classifier *classifier) {
 }
 
 kiln_vision_info kiln_classifier_describe(const kiln_classifier *classifier) {
-    return classifier->base.pipeline->info;
+    return classifier ? classifier->base.pipeline->info : (kiln_vision_info){0};
 }
 
 kiln_status kiln_classifier_run(kiln_classifier *classifier, const kiln_image *const *images,
                                 int count, kiln_classes *results) {
+    KILN_NEED(classifier);
+    if (count > 0)
+        KILN_NEED(results);
     kiln_findings *findings = NULL;
     KILN_TRY(run(&classifier->base, images, count, &findings));
     for (int i = 0; i < count; i++)

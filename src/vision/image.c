@@ -42,6 +42,8 @@ void kiln_image_free(kiln_image *image) {
 }
 
 kiln_pixels kiln_image_pixels(const kiln_image *image) {
+    if (!image)
+        return (kiln_pixels){0};
     return (kiln_pixels){image->pixels, image->width, image->height, KILN_CHANNELS_RGB,
                          kiln_image_row_bytes(image)};
 }
@@ -61,7 +63,9 @@ static void copy_row(const uint8_t *from, kiln_channel_order channels, int width
 }
 
 kiln_status kiln_image_from_pixels(const kiln_pixels *pixels, kiln_image **out_image) {
+    KILN_NEED(out_image);
     *out_image = NULL;
+    KILN_NEED(pixels);
     size_t used =
         (size_t)kiln_max(pixels->width, 0) * (pixels->channels == KILN_CHANNELS_GRAY ? 1 : 3);
     size_t row_bytes = pixels->row_bytes ? pixels->row_bytes : used;
@@ -171,7 +175,10 @@ static kiln_status decode(const uint8_t *bytes, size_t size, kiln_decoded *decod
 }
 
 kiln_status kiln_image_decode(const void *bytes, size_t size, kiln_image **out_image) {
+    KILN_NEED(out_image);
     *out_image = NULL;
+    if (size)
+        KILN_NEED(bytes);
     kiln_decoded decoded = {0};
     kiln_status status = decode(bytes, size, &decoded);
     if (!status && decoded.orientation <= 1) {
@@ -203,7 +210,9 @@ static kiln_status read_file(FILE *file, kiln_text *bytes) {
 }
 
 kiln_status kiln_image_load(const char *path, kiln_image **out_image) {
+    KILN_NEED(out_image);
     *out_image = NULL;
+    KILN_NEED(path);
     FILE *file = fopen(path, "rbe");
     if (!file)
         return kiln_fail(KILN_BAD_INPUT, "%s: cannot open: %s", path, strerror(errno));
@@ -219,6 +228,7 @@ kiln_status kiln_image_load(const char *path, kiln_image **out_image) {
 kiln_status kiln_image_save(const kiln_image *image, kiln_image_format format, const char *path) {
     kiln_output_file file;
     KILN_TRY(kiln_output_file_open(path, &file));
+    file.is_expendable = true;
     kiln_status status = format == KILN_IMAGE_JPEG ? kiln_encode_jpeg(image, file.stream)
                                                    : kiln_encode_png(image, file.stream);
     if (!status)

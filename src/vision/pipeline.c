@@ -2,7 +2,6 @@
 #include "vision/setup.h"
 #include "vision/stored_options.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,25 +10,6 @@ enum {
     MANY_PICTURES = 256,
     GPU_BATCH = 4
 };
-
-static kiln_status check_options(const kiln_vision_options *options) {
-    const kiln_rectangle *crop = &options->crop;
-    bool has_crop = crop->x || crop->y || crop->width || crop->height;
-    if (has_crop && (crop->x < 0 || crop->y < 0 || crop->width < 1 || crop->height < 1))
-        return kiln_fail(KILN_BAD_ARGUMENT,
-                         "a crop needs a corner from 0 up, and a size from 1 up");
-    if ((unsigned)options->fit > KILN_FIT_CROP ||
-        (unsigned)options->channels > KILN_CHANNELS_GRAY || options->top < 0)
-        return kiln_fail(KILN_BAD_ARGUMENT,
-                         "the fit, the channel order or the count of classes is impossible");
-    if (!(options->threshold >= 0 && options->threshold <= 1 && options->nms >= 0 &&
-          options->nms <= 1))
-        return kiln_fail(KILN_BAD_ARGUMENT, "the score and NMS thresholds lie between 0 and 1");
-    for (int c = 0; c < 3; c++)
-        if (!isfinite(options->mean[c]) || !isfinite(options->scale[c]))
-            return kiln_fail(KILN_BAD_ARGUMENT, "the mean and the scale must be finite");
-    return NULL;
-}
 
 /* With enough pictures a processor does best with one on each core, where no core waits for
  * another. With few, all cores work on each, while a second lane decodes the next. A GPU needs
@@ -106,8 +86,8 @@ static kiln_status assemble(kiln_setup *setup, const kiln_model *model,
                             const kiln_build_options *given, int64_t pictures) {
     kiln_pipeline *pipeline = setup->pipeline;
     kiln_build_options build;
-    KILN_TRY(kiln_recall_vision_options(model->source, &setup->options));
-    KILN_TRY(check_options(&setup->options));
+    KILN_TRY(kiln_model_check_files(model));
+    KILN_TRY(kiln_complete_vision_options(model->source, &setup->options));
     KILN_TRY(kiln_model_resolve_options(model, given, &pipeline->arena, &build));
     setup->observer = build.observer;
     KILN_TRY(open_device(pipeline, &build, pictures));

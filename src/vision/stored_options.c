@@ -2,6 +2,7 @@
 #include "vision/stored_options.h"
 
 #include "base/json.h"
+#include "engine/model.h"
 
 #include <math.h>
 #include <string.h>
@@ -32,7 +33,7 @@ static bool read_number(const cJSON *root, const char *key, float *out_value) {
     return !isnan(value);
 }
 
-kiln_status kiln_recall_vision_options(const kiln_source *source, kiln_vision_options *options) {
+static kiln_status recall(const kiln_source *source, kiln_vision_options *options) {
     kiln_source_file file = kiln_source_find(source, KILN_FILE_RECIPE);
     if (!file.bytes)
         return NULL;
@@ -55,6 +56,30 @@ kiln_status kiln_recall_vision_options(const kiln_source *source, kiln_vision_op
         options->has_nms = read_number(root, "nms", &options->nms);
     cJSON_Delete(root);
     return NULL;
+}
+
+static kiln_status check(const kiln_vision_options *options) {
+    const kiln_rectangle *crop = &options->crop;
+    bool has_crop = crop->x || crop->y || crop->width || crop->height;
+    if (has_crop && (crop->x < 0 || crop->y < 0 || crop->width < 1 || crop->height < 1))
+        return kiln_fail(KILN_BAD_ARGUMENT,
+                         "a crop needs a corner from 0 up, and a size from 1 up");
+    if ((unsigned)options->fit > KILN_FIT_CROP ||
+        (unsigned)options->channels > KILN_CHANNELS_GRAY || options->top < 0)
+        return kiln_fail(KILN_BAD_ARGUMENT,
+                         "the fit, the channel order or the count of classes is impossible");
+    if (!(options->threshold >= 0 && options->threshold <= 1 && options->nms >= 0 &&
+          options->nms <= 1))
+        return kiln_fail(KILN_BAD_ARGUMENT, "the score and NMS thresholds lie between 0 and 1");
+    for (int c = 0; c < 3; c++)
+        if (!isfinite(options->mean[c]) || !isfinite(options->scale[c]))
+            return kiln_fail(KILN_BAD_ARGUMENT, "the mean and the scale must be finite");
+    return NULL;
+}
+
+kiln_status kiln_complete_vision_options(const kiln_source *source, kiln_vision_options *options) {
+    KILN_TRY(recall(source, options));
+    return check(options);
 }
 
 static void write_triple(kiln_json *json, const char *key, const float values[3]) {
@@ -94,15 +119,19 @@ static kiln_status store_recipe(kiln_source *source, const kiln_vision_options *
     return status;
 }
 
-kiln_status kiln_store_vision_options(kiln_source *source, const kiln_vision_options *options) {
-    if (options->labels_path)
-        KILN_TRY(kiln_source_attach_path(source, KILN_FILE_LABELS, options->labels_path));
-    if (options->mean_path)
-        KILN_TRY(kiln_source_attach_path(source, KILN_FILE_MEAN, options->mean_path));
-    if (!options->fit && !options->channels && !options->has_mean && !options->mean_path &&
-        options->scale[0] == 0 && !options->has_threshold && !options->has_nms)
+kiln_status kiln_model_set_vision_options(kiln_model *model, const kiln_vision_options *options) {
+    KILN_NEED(model);
+    KILN_TRY(kiln_model_check_files(model));
+    if (!options)
         return NULL;
     kiln_vision_options merged = *options;
-    KILN_TRY(kiln_recall_vision_options(source, &merged));
-    return store_recipe(source, &merged);
+    KILN_TRY(kiln_complete_vision_options(model->source, &merged));
+    if (options->labels_path)
+        KILN_TRY(kiln_source_attach_path(model->source, KILN_FILE_LABELS, options->labels_path));
+    if (options->mean_path)
+        KILN_TRY(kiln_source_attach_path(model->source, KILN_FILE_MEAN, options->mean_path));
+    bool changes_recipe = options->fit || options->channels || options->has_mean ||
+                          options->mean_path || options->scale[0] != 0 || options->has_threshold ||
+                          options->has_nms;
+    return changes_recipe ? store_recipe(model->source, &merged) : NULL;
 }

@@ -10,10 +10,8 @@
 extern const char *const kiln_fit_names[KILN_FIT_CROP + 1];
 extern const char *const kiln_channel_names[KILN_CHANNELS_GRAY + 1];
 
-/* Adds what `options` sets to the source, which no other thread may be using. */
-kiln_status kiln_store_vision_options(kiln_source *source, const kiln_vision_options *options);
-
-/* Fills the numbers that `options` leaves at zero. Labels and a mean image stay in the source. */
-kiln_status kiln_recall_vision_options(const kiln_source *source, kiln_vision_options *options);
+/* Fills the numbers that `options` leaves at zero, and checks them all. Labels and a mean image
+ * stay in the source. */
+kiln_status kiln_complete_vision_options(const kiln_source *source, kiln_vision_options *options);
 
 #endif

@@ -2,8 +2,9 @@
 #include "engine/device.h"
 #include "engine/model.h"
 #include "support/expect.h"
+
 #include "support/run.h"
-#include "vision/stored_options.h"
+#include <kiln/vision.h>
 
 #include <kiln/profile.h>
 
@@ -67,8 +68,7 @@ static void a_configuration_is_read(void **state) {
 static void json_is_written_and_read(void **state) {
     (void)state;
     kiln_model *model = model_of(caffe);
-    KILN_EXPECT_OK(
-        kiln_store_vision_options(model->source, &(kiln_vision_options){.scale = {0.25f}}));
+    KILN_EXPECT_OK(kiln_model_set_vision_options(model, &(kiln_vision_options){.scale = {0.25f}}));
     const kiln_blob *stored = kiln_source_find(model->source, KILN_FILE_RECIPE).bytes;
     assert_non_null(memmem(stored->data, stored->size, "0.25", 4));
     expect_score(model, &on_cpu, 3.75f, "scale 0.25");

@@ -120,6 +120,8 @@ static void a_detector_gives_boxes_in_the_whole_pictures_pixels(void **state) {
     KILN_EXPECT_OK(
         kiln_image_from_pixels(&(kiln_pixels){black, 29, 40, KILN_CHANNELS_GRAY}, &too_small));
     kiln_boxes found;
+    KILN_EXPECT_FAILURE(kiln_detector_run(detector, (const kiln_image *[]){NULL}, 1, &found),
+                        KILN_BAD_ARGUMENT, "image 0 is NULL");
     KILN_EXPECT_FAILURE(kiln_detector_run(detector, (const kiln_image *[]){too_small}, 1, &found),
                         KILN_BAD_INPUT, "crop");
     KILN_EXPECT_OK(kiln_detector_run(detector, (const kiln_image *[]){image}, 1, &found));
@@ -130,12 +132,31 @@ static void a_detector_gives_boxes_in_the_whole_pictures_pixels(void **state) {
     kiln_detector_destroy(detector);
 }
 
+static void null_and_impossible_arguments_are_refused(void **state) {
+    (void)state;
+    kiln_detector *detector;
+    kiln_image *image;
+    KILN_EXPECT_FAILURE(kiln_detector_create(NULL, NULL, NULL, &detector), KILN_BAD_ARGUMENT,
+                        "model");
+    KILN_EXPECT_FAILURE(kiln_detector_share(NULL, &detector), KILN_BAD_ARGUMENT, "original");
+    KILN_EXPECT_FAILURE(kiln_classifier_run(NULL, NULL, 0, NULL), KILN_BAD_ARGUMENT, "classifier");
+    KILN_EXPECT_FAILURE(kiln_image_load(NULL, &image), KILN_BAD_ARGUMENT, "path");
+    KILN_EXPECT_FAILURE(kiln_image_decode(NULL, 9, &image), KILN_BAD_ARGUMENT, "bytes");
+    assert_null(kiln_detector_describe(NULL).engine);
+    assert_null(kiln_image_pixels(NULL).data);
+    kiln_model *model = model_of("[net]\ninputs=1\n[softmax]");
+    KILN_EXPECT_FAILURE(kiln_model_set_vision_options(model, &(kiln_vision_options){.fit = 9}),
+                        KILN_BAD_ARGUMENT, "fit");
+    kiln_model_close(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(suppression_equals_comparing_every_pair),
         cmocka_unit_test(suppression_takes_a_hundred_thousand_boxes),
         cmocka_unit_test(a_classifier_takes_any_count_of_pixel_buffers),
         cmocka_unit_test(a_detector_gives_boxes_in_the_whole_pictures_pixels),
+        cmocka_unit_test(null_and_impossible_arguments_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
