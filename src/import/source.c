@@ -27,7 +27,8 @@ struct kiln_source {
     kiln_source_file model, weights;
     const char *name; /* the model's, or else its configuration's */
     kiln_nvinfer *nvinfer;
-    const char *folder; /* the model's, resolved; NULL if it is not on disk */
+    /* Both resolved, and NULL if the model is not on disk. They differ if its file is a link. */
+    const char *folder, *real_path;
     file_list *list;
 };
 
@@ -131,10 +132,11 @@ static kiln_status map_model(const char *name, kiln_blob **out_bytes) {
 static kiln_status record_folder(kiln_source *source, const char *model) {
     kiln_arena *arena = &source->list->arena;
     const char *folder = kiln_path_beside(arena, model, ".");
-    char *resolved = KILN_NEW(arena, char, PATH_MAX);
+    char *resolved = KILN_NEW(arena, char, 2 * PATH_MAX);
     if (!folder || !resolved)
         return kiln_no_memory();
     source->folder = realpath(folder, resolved);
+    source->real_path = realpath(model, resolved + PATH_MAX);
     return NULL;
 }
 
@@ -271,14 +273,24 @@ kiln_status kiln_source_attach_path(kiln_source *source, kiln_file_role role, co
     return status;
 }
 
+/* In Hugging Face's cache, each of a model's files is a link into one other folder. */
+static bool may_read(const kiln_source *source, const char *resolved) {
+    size_t length = strcmp(source->folder, "/") == 0 ? 0 : strlen(source->folder);
+    if (strncmp(resolved, source->folder, length) == 0 && resolved[length] == '/')
+        return true;
+    const char *model = source->real_path;
+    length = kiln_base_name(resolved) - resolved;
+    return model && (size_t)(kiln_base_name(model) - model) == length &&
+           strncmp(resolved, model, length) == 0;
+}
+
 /* Follows links and dots first, so that neither leads out of the folder. */
-static kiln_status map_inside(const char *folder, const char *name, kiln_blob **out_bytes) {
+static kiln_status map_inside(const kiln_source *source, const char *name, kiln_blob **out_bytes) {
     char path[PATH_MAX], resolved[PATH_MAX];
-    bool fits = snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path;
+    bool fits = snprintf(path, sizeof path, "%s/%s", source->folder, name) < (int)sizeof path;
     if (name[0] != '/' && (!fits || !realpath(path, resolved)))
         return kiln_fail(KILN_BAD_INPUT, "%s is missing from the model's folder", name);
-    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-    if (name[0] == '/' || strncmp(resolved, folder, length) != 0 || resolved[length] != '/')
+    if (name[0] == '/' || !may_read(source, resolved))
         return kiln_fail(KILN_BAD_INPUT, "%s lies outside the model's folder", name);
     return kiln_blob_map_file(resolved, out_bytes);
 }
@@ -292,7 +304,7 @@ static kiln_status find_side_file(const kiln_source *source, const char *name,
     if (!source->folder)
         return kiln_fail(KILN_BAD_INPUT, "%s was not given with the model", name);
     kiln_source_file file = {KILN_FILE_SIDE, name};
-    KILN_TRY(map_inside(source->folder, name, &file.bytes));
+    KILN_TRY(map_inside(source, name, &file.bytes));
     kiln_status status = list_file(list, file);
     kiln_blob_release(file.bytes);
     *out_bytes = kiln_map_get(&list->side_files, name);

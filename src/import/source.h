@@ -31,9 +31,8 @@ typedef struct kiln_source_file {
  * stands for the files that it names. Recognises the format, and names what is wrong with swapped
  * arguments, Git LFS pointers and saved web pages. */
 kiln_status kiln_source_open(const char *model, const char *weights, kiln_source **out_source);
-/* The same from memory: a model, and any other files. Copies the names
- * and retains the bytes, which should start at a multiple of 8 to be used in place. Never opens a
- * file. */
+/* The same from memory: a model, and any other files. Copies the names and retains the bytes, which
+ * should start at a multiple of 8 to be used in place. Never opens a file. */
 kiln_status kiln_source_create(const kiln_source_file *files, int count, kiln_source **out_source);
 /* Accepts NULL. Imported graphs stay valid. */
 void kiln_source_close(kiln_source *source);
@@ -54,7 +53,8 @@ const kiln_nvinfer *kiln_source_nvinfer(const kiln_source *source);
 kiln_status kiln_source_attach(kiln_source *source, kiln_source_file file);
 kiln_status kiln_source_attach_path(kiln_source *source, kiln_file_role role, const char *path);
 
-/* A file in the model's folder or below it, which the source owns and from now on lists. */
+/* A file in the model's folder or below it, which the source owns and from now on lists. It may be
+ * a link to a file beside the one that the model is a link to. */
 kiln_status kiln_source_side_file(const kiln_source *source, const char *name,
                                   kiln_blob **out_bytes);
 
