@@ -175,6 +175,15 @@ def test_segnets_bn(run):
     assert_close(y, X * scale + shift)
 
 
+@pytest.mark.parametrize("shape", [(1, 6), (1, 6, 1, 1)])
+def test_pspnets_bn(run, shape):
+    blobs = abs(values(4, *shape))
+    slope, bias, mean, variance = blobs.reshape(4, 6, 1, 1)
+    settings = "bn_param { slope_filler { value: 1 } frozen: true momentum: 0.95 eps: 0.1 }"
+    y = run(layer("BN", settings), weights={"y": list(blobs)})["y"]
+    assert_close(y, (X - mean) / np.sqrt(variance + 0.1) * slope + bias)
+
+
 def test_one_convolution_for_two_bottoms(run):
     both = layer("Convolution", CONV, "x a", "y z")
     out = run(layer("AbsVal", tops="a"), both, weights={"y": [FILTERS, BIAS]})

@@ -94,7 +94,7 @@ void kiln_caffe_end_blobs(kiln_caffe *c);
 kiln_caffe_layer_builder kiln_caffe_input, kiln_caffe_data;
 /* learned.c */
 kiln_caffe_layer_builder kiln_caffe_convolution, kiln_caffe_depthwise, kiln_caffe_deconvolution,
-    kiln_caffe_inner_product, kiln_caffe_batch_norm, kiln_caffe_segnet_bn, kiln_caffe_scale,
+    kiln_caffe_inner_product, kiln_caffe_batch_norm, kiln_caffe_bn, kiln_caffe_scale,
     kiln_caffe_bias, kiln_caffe_prelu;
 /* elementwise.c */
 kiln_caffe_layer_builder kiln_caffe_relu, kiln_caffe_relu6, kiln_caffe_elu, kiln_caffe_swish,

@@ -15,7 +15,7 @@ static const kiln_caffe_kind kinds[] = {
     {"Deconvolution", "convolution_param", kiln_caffe_deconvolution, LEARNED, ANY, ANY},
     {"InnerProduct", "inner_product_param", kiln_caffe_inner_product, LEARNED},
     {"BatchNorm", "batch_norm_param", kiln_caffe_batch_norm, LEARNED},
-    {"BN", "bn_param", kiln_caffe_segnet_bn, LEARNED},
+    {"BN", "bn_param", kiln_caffe_bn, LEARNED},
     {"Scale", "scale_param", kiln_caffe_scale, LEARNED, .extra_bottoms = 1},
     {"Bias", "bias_param", kiln_caffe_bias, LEARNED, .extra_bottoms = 1},
     {"PReLU", "prelu_param", kiln_caffe_prelu, LEARNED},

@@ -172,21 +172,16 @@ static kiln_tensor *normalize_by_batch(kiln_builder *b, kiln_tensor *x, float ep
 }
 
 static kiln_tensor *normalize_by_blobs(kiln_builder *b, kiln_tensor *x, kiln_tensor *const *blobs,
-                                       float epsilon) {
+                                       double statistics_factor, float epsilon) {
     for (int i = 0; i < BATCH_NORM_BLOBS; i++)
         if (blobs[i] && !blobs[i]->values)
             return kiln_emit_batch_norm(b, x, NULL);
-    kiln_batch_norm norm = {kiln_tensor_floats(blobs[MEAN]),
-                            kiln_tensor_floats(blobs[VARIANCE]),
-                            kiln_tensor_floats(blobs[GAMMA]),
-                            kiln_tensor_floats(blobs[BETA]),
-                            1,
-                            epsilon};
-    float weight = kiln_tensor_floats(blobs[SUM_WEIGHT])[0];
-    if (blobs[GAMMA]) /* NVCaffe stores averages, and has a least epsilon */
-        norm.epsilon = fmaxf(epsilon, 1e-5f);
-    else
-        norm.statistics_factor = weight == 0 ? 0 : 1.0 / weight;
+    kiln_batch_norm norm = {.mean = kiln_tensor_floats(blobs[MEAN]),
+                            .variance = kiln_tensor_floats(blobs[VARIANCE]),
+                            .gamma = kiln_tensor_floats(blobs[GAMMA]),
+                            .beta = kiln_tensor_floats(blobs[BETA]),
+                            .statistics_factor = statistics_factor,
+                            .epsilon = epsilon};
     return kiln_emit_batch_norm(b, x, &norm);
 }
 
@@ -202,24 +197,50 @@ kiln_tensor *kiln_caffe_batch_norm(kiln_caffe *c, kiln_block settings, kiln_tens
     for (int i = 0; i < count && (uses_stored || c->stored || !c->job->weights.bytes); i++)
         blobs[i] = kiln_caffe_take_blob(c, KILN_SHAPE(i == SUM_WEIGHT ? 1 : x->shape.dims[1]),
                                         (kiln_caffe_filler){{c->b}});
-    return uses_stored ? normalize_by_blobs(c->b, x, blobs, epsilon)
-                       : normalize_by_batch(c->b, x, epsilon);
+    if (!uses_stored)
+        return normalize_by_batch(c->b, x, epsilon);
+    if (scales) /* NVCaffe stores averages, and has a least epsilon */
+        return normalize_by_blobs(c->b, x, blobs, 1, fmaxf(epsilon, 1e-5f));
+    float weight = blobs[SUM_WEIGHT]->values ? kiln_tensor_floats(blobs[SUM_WEIGHT])[0] : 1;
+    return normalize_by_blobs(c->b, x, blobs, weight == 0 ? 0 : 1.0 / weight, epsilon);
 }
 
-/* Many forks have a BN, with different blobs and formulas. Only SegNet's says which it is. */
-kiln_tensor *kiln_caffe_segnet_bn(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
-    if (!kiln_block_enum(settings, "bn_mode", "LEARN INFERENCE", 0))
-        kiln_builder_check(
-            c->b,
-            kiln_fail(KILN_UNSUPPORTED, "only SegNet's BN is supported, with bn_mode: INFERENCE"));
-    if (!kiln_caffe_require_image(c, x))
-        return x;
+/* SegNet's BN, with its statistics already folded in. */
+static kiln_tensor *folded_bn(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
     kiln_shape stored = KILN_SHAPE(1, x->shape.dims[1], 1, 1), flat = KILN_SHAPE(x->shape.dims[1]);
     kiln_tensor *scale =
         kiln_emit_reshape(c->b, take(c, settings, stored, "scale_filler", 1), flat);
     kiln_tensor *shift =
         kiln_emit_reshape(c->b, take(c, settings, stored, "shift_filler", 0), flat);
     return kiln_emit_affine(c->b, x, scale, shift);
+}
+
+/* The BN of PSPNet, ICNet and TSN. Its blobs are 1 x C in some versions, and 1 x C x 1 x 1 in
+ * others. */
+static kiln_tensor *frozen_bn(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
+    static const int order[] = {GAMMA, BETA, MEAN, VARIANCE};
+    kiln_shape shape = KILN_SHAPE(1, x->shape.dims[1], 1, 1), stored;
+    if (c->stored && kiln_builder_check(c->b, kiln_stored_blob_shape(c->stored->blobs[0], &stored)))
+        shape.rank = stored.rank == 2 ? 2 : 4;
+    kiln_tensor *blobs[BATCH_NORM_BLOBS] = {0};
+    for (size_t i = 0; i < KILN_COUNT_OF(order); i++)
+        blobs[order[i]] = kiln_caffe_take_blob(c, shape, (kiln_caffe_filler){{c->b}});
+    return normalize_by_blobs(c->b, x, blobs, 1, kiln_block_float(settings, "eps", 1e-5f));
+}
+
+/* Many forks have a BN, with different blobs and formulas. The settings tell two of them. */
+kiln_tensor *kiln_caffe_bn(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
+    if (!kiln_caffe_require_image(c, x))
+        return x;
+    if (kiln_block_enum(settings, "bn_mode", "LEARN INFERENCE", 0))
+        return folded_bn(c, settings, x);
+    if (kiln_block_has(settings, "frozen") || kiln_block_has(settings, "slope_filler"))
+        return frozen_bn(c, settings, x);
+    kiln_builder_check(c->b,
+                       kiln_fail(KILN_UNSUPPORTED,
+                                 "this fork's BN is not supported; SegNet's is, with bn_mode: "
+                                 "INFERENCE, and PSPNet's, with frozen or slope_filler"));
+    return x;
 }
 
 /* The run of x's axes that a Scale's or a Bias's operand covers. */

@@ -164,6 +164,7 @@ kiln_shape kiln_block_dims(kiln_block block, int minimum) {
         }
         shape.dims[shape.rank++] = kiln_field_int(block, dim, minimum);
     }
+    kiln_block_refuse_unread(block);
     return shape;
 }
 
@@ -175,6 +176,7 @@ static const char *const harmless[] = {
     "conv_algos_override",
     "stable_prod_grad",
     "moving_average_fraction",
+    "momentum",
     "dropout_ratio",
     "random_seed",
     "save_output_param",

@@ -34,7 +34,7 @@ kiln_block kiln_block_child(kiln_block block, const char *key);
 int kiln_block_enum(kiln_block block, const char *key, const char *names, int fallback);
 /* An axis of `x`, which may count from the end. */
 int kiln_block_axis(kiln_block block, const char *key, int fallback, const kiln_tensor *x);
-/* The block's `dim` fields, each at least `minimum`. */
+/* A block of nothing but `dim` fields, each at least `minimum`. */
 kiln_shape kiln_block_dims(kiln_block block, int minimum);
 
 /* Fails on a field that was not read, unless it is known not to change the result. */

@@ -50,6 +50,7 @@ static const layer_kind layer_kinds[] = {
     {"detection", NULL, kiln_darknet_detection},
     {"dropout", NULL, pass_through},
     {"empty", "silence", pass_through},
+    {"contrastive", NULL, pass_through},
     {"cost", NULL, cost},
     {"rnn"},
     {"gru"},
@@ -57,8 +58,12 @@ static const layer_kind layer_kinds[] = {
     {"crnn"},
     {"conv_lstm"},
     {"history"},
-    {"contrastive"},
     {"iseg"},
+    /* YOLOR's, which only PyTorch runs. */
+    {"implicit_add"},
+    {"implicit_mul"},
+    {"shift_channels"},
+    {"control_channels"},
 };
 
 static const layer_kind *find_kind(const char *name) {

@@ -42,7 +42,7 @@ kiln_tensor *kiln_darknet_route(kiln_darknet *d) {
     kiln_tensor **parts = KILN_NEW(d->scratch, kiln_tensor *, count);
     if (!parts) {
         kiln_builder_check(d->b, kiln_no_memory());
-        return d->layers[-1].output;
+        return kiln_builder_placeholder(d->b);
     }
     bool flat = joins_flat(d, sources, count);
     for (int i = 0; i < count; i++) {

@@ -24,8 +24,10 @@ int kiln_darknet_int(kiln_darknet *d, const char *key, int fallback, int minimum
     long value = strtol(setting->value, &end, 10);
     if (end == setting->value)
         reject(d, setting, "is not a whole number");
-    else if (value < minimum || value > KILN_DARKNET_MAX_SETTING)
-        reject(d, setting, value < minimum ? "is too small" : "is too large");
+    else if (value < minimum)
+        reject(d, setting, "is too small");
+    else if (value > KILN_DARKNET_MAX_SETTING)
+        reject(d, setting, "is too large: the limit is 16777216");
     else
         return (int)value;
     return fallback;

@@ -65,6 +65,7 @@ static kiln_tensor *pool_channels(kiln_darknet *d) {
 }
 
 kiln_tensor *kiln_darknet_maxpool(kiln_darknet *d) {
+    kiln_darknet_refuse(d, "maxpool_zero_nonmax");
     if (kiln_darknet_flag(d, "maxpool_depth"))
         return kiln_darknet_antialias(d, pool_channels(d), kiln_darknet_read_stride(d));
     return pool(d, KILN_POOL_MAX);
