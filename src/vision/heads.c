@@ -1,7 +1,8 @@
 #include "vision/heads.h"
 
 enum {
-    DECODED_BOXES = 300 /* what exporters keep when NMS is in the model, or needless */
+    DECODED_BOXES = 300, /* what exporters keep when NMS is in the model, or needless */
+    DECODED_VALUES = 6,  /* corners, score and class */
 };
 
 /* `like` gives the strides, and `step` the distance between entries. */
@@ -98,20 +99,35 @@ static bool has_only_maps_after_first(const kiln_graph *graph) {
     return true;
 }
 
+/* Detection transformers sample their maps, and give YOLO's shapes with other meanings. */
+static bool samples_its_maps(const kiln_graph *graph) {
+    for (int i = 0; i < graph->nodes.count; i++)
+        if (graph->nodes.items[i]->op == KILN_OP_GRID_SAMPLE)
+            return true;
+    return false;
+}
+
+/* Masks' coefficients or key points may follow a box and its classes, in a model that names those.
+ * One value alone is the angle of a rotated box, which a kiln_box cannot hold. */
+static bool may_pass_over(const kiln_graph *graph, int extra_values) {
+    return !extra_values || (extra_values > 1 && graph->metadata.labels.count);
+}
+
 kiln_onnx_head kiln_recognize_onnx_head(const kiln_graph *graph, const kiln_vision_info *input,
                                         int label_count, kiln_select_boxes_attrs *out_layout) {
     const kiln_tensor *output = graph->outputs.items[0].tensor;
     if (output->shape.rank != 3 || output->dtype != KILN_FLOAT32 ||
-        output->shape.dims[0] != input->batch || !has_only_maps_after_first(graph))
+        output->shape.dims[0] != input->batch || !has_only_maps_after_first(graph) ||
+        samples_its_maps(graph))
         return KILN_ONNX_NO_HEAD;
     int outer = (int)output->shape.dims[1], inner = (int)output->shape.dims[2];
-    bool is_v5 = label_count && inner == 5 + label_count,
-         is_v8 = label_count && outer == 4 + label_count;
-    bool is_cells = is_cell_count(input, outer),
-         is_anchors = outer % 3 == 0 && is_cell_count(input, outer / 3);
-    if (inner == 6 && !is_v8 && !is_cells && !is_anchors &&
-        (label_count > 1 || outer == DECODED_BOXES))
-        return KILN_ONNX_CORNERS;
+    bool is_v5 = label_count && inner == 5 + label_count;
+    bool is_v8 = label_count && outer == 4 + label_count;
+    bool is_cells = is_cell_count(input, outer);
+    bool is_anchors = outer % 3 == 0 && is_cell_count(input, outer / 3);
+    bool may_be_decoded = !is_v8 && !is_cells && !is_anchors && !is_cell_count(input, inner);
+    if (may_be_decoded && (outer == DECODED_BOXES || (inner == DECODED_VALUES && label_count > 1)))
+        return may_pass_over(graph, inner - DECODED_VALUES) ? KILN_ONNX_CORNERS : KILN_ONNX_NO_HEAD;
     bool boxes_last = is_v5 != is_v8 ? is_v8 : outer < inner;
     int boxes = boxes_last ? inner : outer, entries = boxes_last ? outer : inner;
     bool has_objectness =
@@ -120,8 +136,11 @@ kiln_onnx_head kiln_recognize_onnx_head(const kiln_graph *graph, const kiln_visi
     /* One box for each cell, with an objectness, is YOLOX's layout. Its boxes are not decoded. */
     if (classes < 1 || boxes < 1 || (has_objectness && is_cells && !is_anchors))
         return KILN_ONNX_NO_HEAD;
-    if (graph->metadata.labels.count) /* masks' coefficients or key points may follow the classes */
-        classes = (int)kiln_min(classes, graph->metadata.labels.count);
+    int named = graph->metadata.labels.count,
+        extra = named && named < classes ? classes - named : 0;
+    if (!may_pass_over(graph, extra))
+        return KILN_ONNX_NO_HEAD;
+    classes -= extra;
     kiln_box_field box =
         boxes_last ? (kiln_box_field){0, 1, 0, boxes} : (kiln_box_field){0, entries, 0, 1};
     *out_layout = (kiln_select_boxes_attrs){

@@ -14,7 +14,7 @@ void kiln_describe_darknet_head(const kiln_head *head, const kiln_shape *shape,
 typedef enum kiln_onnx_head {
     KILN_ONNX_NO_HEAD,
     KILN_ONNX_CENTRES, /* YOLOv5's [N, boxes, 5 + classes], or YOLOv8's [N, 4 + classes, boxes] */
-    KILN_ONNX_CORNERS, /* [N, boxes, 6], decoded already */
+    KILN_ONNX_CORNERS, /* [N, boxes, 6 or more], decoded already */
 } kiln_onnx_head;
 
 /* Goes by the first output's shape, and by the count of labels if that is not 0. The layout is

@@ -20,7 +20,7 @@ typedef enum kiln_result_form {
     KILN_RESULT_SCORES,     /* [N, classes] */
     KILN_RESULT_CANDIDATES, /* of KILN_OP_SELECT_BOXES */
     KILN_RESULT_SSD_ROWS,   /* of KILN_OP_DETECTION_OUTPUT */
-    KILN_RESULT_CORNERS,    /* [N, rows, 6]: left, top, right, bottom, score, class */
+    KILN_RESULT_CORNERS,    /* [N, rows, 6+]: left, top, right, bottom, score, class */
     KILN_RESULT_COVERAGE,   /* scores [N, classes, H, W], then edges [N, 4 * classes, H, W] */
 } kiln_result_form;
 

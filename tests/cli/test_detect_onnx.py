@@ -12,13 +12,15 @@ CELLS = 8 * 8 + 4 * 4 + 2 * 2
 NAMES = "{0: 'cat', 1: \"l'oie\", 2: 'sea lion'}"
 
 
-def onnx_model(path, output, **metadata):
+def onnx_model(path, output, samples=False, **metadata):
     """Gives `output`, whatever the picture."""
     body = [
-        node("Flatten", ["x"], "flat"),
+        node("GridSample", ["x", "grid"], "maps") if samples else node("Relu", ["x"], "maps"),
+        node("Flatten", ["maps"], "flat"),
         node("MatMul", ["flat", "zeros"], "zero"),
         node("Add", ["zero", "values"], "y"),
         constant("zeros", np.zeros((3 * SIZE * SIZE, 1))),
+        constant("grid", np.zeros((1, SIZE, SIZE, 2))),
         constant("values", output[None]),
     ]
     path.write_bytes(onnx_files.model(b"".join(body), [1, 3, SIZE, SIZE], **metadata))
@@ -75,14 +77,26 @@ def test_names_in_the_model_tell_classes_from_mask_coefficients(kiln, tmp_path, 
     assert {box["label"] for box in image["boxes"]} == {"cat", "l'oie", "sea lion"}
 
 
-def test_rows_that_are_decoded_already(kiln, tmp_path, picture):
-    output = np.zeros((300, 6))
-    output[:2] = [[4, 20, 30, 40, 0.9, 2], [4, 20, 30, 41, 0.8, 2]]
+@pytest.mark.parametrize("key_points", [0, 17])
+def test_rows_that_are_decoded_already(kiln, tmp_path, picture, key_points):
+    output = np.zeros((300, 6 + 3 * key_points))
+    output[:2, :6] = [[4, 20, 30, 40, 0.9, 2], [4, 20, 30, 41, 0.8, 2]]
     model = onnx_model(tmp_path / "net.onnx", output, names=NAMES)
     (image,) = kiln.json("detect", model, picture, "--device", "cpu")["images"]
     assert_same_boxes(reported(image), from_letterbox(output[:2, [5, 4, 0, 1, 2, 3]]))
 
 
-def test_yolox_is_refused_and_not_misread(kiln, tmp_path, picture):
-    model = onnx_model(tmp_path / "net.onnx", rows(CELLS, 4))
+MISLEADING = {
+    "YOLOX": (rows(CELLS, 4), {}),
+    "rotated boxes": (rows(CELLS, 4).T, {"names": NAMES}),
+    "decoded rotated boxes": (rows(300, 3), {"names": NAMES}),
+    "queries": (rows(300, 20), {}),
+    "queries of two classes": (rows(300, 2), {"samples": True}),
+}
+
+
+@pytest.mark.parametrize("layout", MISLEADING)
+def test_other_layouts_are_refused_and_not_misread(kiln, tmp_path, picture, layout):
+    output, options = MISLEADING[layout]
+    model = onnx_model(tmp_path / "net.onnx", output, **options)
     assert "no detection head" in kiln("detect", model, picture, "--device", "cpu", status=2).stderr

@@ -50,6 +50,7 @@ def fuzz(target, seconds):
         "max_len": seeds.MAX_BYTES,
         "timeout": 60,
         "rss_limit_mb": 3000,
+        "entropic_scale_per_exec_time": 1,  # favours quick inputs over those with huge tensors
         "dict": folder / "dictionary",
         "artifact_prefix": f"{folder}/",
         "print_final_stats": 1,
