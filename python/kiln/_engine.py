@@ -2,7 +2,8 @@
 
 import math
 import os
-from functools import cached_property, partial
+import threading
+from functools import partial
 from typing import Any, NamedTuple, Unpack, overload
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from kiln import _native
 from kiln._arrays import Shape, library_of
-from kiln._options import FilePath, Options, open_model, pack_build
+from kiln._options import FilePath, Options, given, open_model, pack_build, pack_vision
 from kiln._pool import Pool
 from kiln._profile import Profile
 from kiln._vision import Box, Class, Finder, Picture, Pictures
@@ -55,14 +56,22 @@ class Engine:
     def __init__(
         self, model: FilePath, weights: FilePath | None = None, **options: Unpack[Options]
     ) -> None:
+        options = given(options)
         self._model = open_model(model, weights)
-        self._options = options
+        _native.set_vision_options(self._model, pack_vision(options))
         self._handle = _native.build(self._model, pack_build(options | {"seeded_weights": True}))
         self.model, self.device, _, is_seeded = _native.describe(self._handle)
         self._only_times = is_seeded and not options.get("seeded_weights")
         self.inputs, self.outputs = self._ports(0)
         self._contexts = Pool(partial(_native.create_context, self._handle))
         self._known_shapes: dict[tuple[Shape, ...], tuple[int, list[Port]]] = {}
+
+        # The model now holds these files, whatever becomes of the working folder.
+        options.pop("labels", None)
+        options.pop("mean", None)
+        self._finder_options = options
+        self._finders: dict[type, Finder[Any]] = {}
+        self._finder_lock = threading.Lock()
 
     @property
     def precision(self) -> str:
@@ -91,7 +100,7 @@ class Engine:
     def detect(self, pictures: Pictures) -> list[list[Box]]: ...
     def detect(self, pictures: Any) -> Any:
         """As kiln.Detector, which the first call builds with the engine's options."""
-        return self._detector(pictures)
+        return self._finder(Box)(pictures)
 
     @overload
     def classify(self, pictures: Picture) -> list[Class]: ...
@@ -99,23 +108,21 @@ class Engine:
     def classify(self, pictures: Pictures) -> list[list[Class]]: ...
     def classify(self, pictures: Any) -> Any:
         """As kiln.Classifier, which the first call builds with the engine's options."""
-        return self._classifier(pictures)
+        return self._finder(Class)(pictures)
 
     def profile(self, *, batch: int = 0, runs: int = 0, duration: float = 0) -> Profile:
         """Times the network and each step: by default its largest batch, for about a second."""
         return Profile(*_native.profile(self._handle, batch, runs, duration * 1000))
 
     def save(self, path: FilePath) -> None:
-        """Writes an engine file, which opens as a model on any device."""
+        """Writes an engine file, with any labels and preprocessing. It opens on any device."""
         _native.save(self._handle, self._model, os.fsencode(path))
 
-    @cached_property
-    def _detector(self) -> Finder[Box]:
-        return Finder(Box, self._model, self._options)
-
-    @cached_property
-    def _classifier(self) -> Finder[Class]:
-        return Finder(Class, self._model, self._options)
+    def _finder(self, record: type[Any]) -> Finder[Any]:
+        with self._finder_lock:
+            if record not in self._finders:
+                self._finders[record] = Finder(record, self._model, self._finder_options)
+            return self._finders[record]
 
     def _ports(self, batch: int) -> tuple[list[Port], list[Port]]:
         inputs, outputs = _native.ports(self._handle, batch)

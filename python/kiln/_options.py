@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, TypedDict, TypeVar
+from typing import Literal, TypedDict, TypeVar, cast
 
 from kiln import _native
 
@@ -37,6 +37,13 @@ class Options(TypedDict, total=False):
     top: int
 
 
+def given(options: Options) -> Options:
+    """Refuses unknown options, and leaves out those that are None."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unknown option '{min(unknown)}'")
+    return cast(Options, {name: value for name, value in options.items() if value is not None})
+
+
 def open_model(model: FilePath, weights: FilePath | None) -> Handle:
     if weights is None:
         return _native.open_model(os.fsencode(model))
@@ -49,18 +56,16 @@ def spread(value: Item | Iterable[Item], count: int) -> tuple[Item, ...]:
 
 
 def pack_build(options: Options) -> tuple[object, ...]:
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"unknown option '{min(unknown)}'")
     shape = options.get("shape", {})
     shapes = shape.items() if isinstance(shape, Mapping) else [(None, shape)]
     outputs = options.get("outputs", ())
     return (
-        options.get("device", "auto"),
+        str(options.get("device", "auto")),  # it may be a torch.device
         options.get("precision", "auto"),
         options.get("threads", 0),
         spread(options.get("batch", ()), 1),
         tuple((name, tuple(dims)) for name, dims in shapes),
-        (outputs,) if isinstance(outputs, str) else tuple(outputs),
+        (outputs,) if isinstance(outputs, str) else tuple(map(str, outputs)),
         options.get("tune", True),
         options.get("winograd", True),
         options.get("seeded_weights", False),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kiln import _native
-from kiln._options import FilePath, Handle, Options, open_model, pack_build, pack_vision
+from kiln._options import FilePath, Handle, Options, given, open_model, pack_build, pack_vision
 from kiln._pool import Pool
 
 Source = FilePath | bytes | bytearray | memoryview | NDArray[np.uint8]
@@ -105,7 +105,7 @@ class Detector(Finder[Box]):
     def __init__(
         self, model: FilePath, weights: FilePath | None = None, **options: Unpack[Options]
     ) -> None:
-        super().__init__(Box, open_model(model, weights), options)
+        super().__init__(Box, open_model(model, weights), given(options))
 
 
 class Classifier(Finder[Class]):
@@ -114,4 +114,4 @@ class Classifier(Finder[Class]):
     def __init__(
         self, model: FilePath, weights: FilePath | None = None, **options: Unpack[Options]
     ) -> None:
-        super().__init__(Class, open_model(model, weights), options)
+        super().__init__(Class, open_model(model, weights), given(options))

@@ -30,6 +30,16 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *args) {
     return capsule;
 }
 
+static PyObject *set_vision_options(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *model_capsule = NULL;
+    kiln_vision_options options = {0};
+    if (!PyArg_ParseTuple(args, "OO&", &model_capsule, kiln_py_read_vision, &options))
+        return NULL;
+    kiln_model *model = PyCapsule_GetPointer(model_capsule, KILN_PY_MODEL);
+    kiln_status status = model ? kiln_model_set_vision_options(model, &options) : NULL;
+    return kiln_py_failed(status) ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *build(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *model_capsule = NULL, *packed = NULL;
     if (!PyArg_ParseTuple(args, "OO", &model_capsule, &packed))
@@ -122,6 +132,7 @@ static PyObject *profile(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef kiln_py_engine_functions[] = {
     {"open_model", open_model, METH_VARARGS},
+    {"set_vision_options", set_vision_options, METH_VARARGS},
     {"build", build, METH_VARARGS},
     {"save", save, METH_VARARGS},
     {"describe", describe, METH_VARARGS},

@@ -103,28 +103,19 @@ static PyObject *list_classes(kiln_classes classes) {
     return list;
 }
 
-static PyObject *detect(kiln_detector *detector, const kiln_image *const *images, int count) {
-    kiln_boxes *results = PyMem_Calloc(count, sizeof *results);
+static PyObject *run(finder self, const kiln_image *const *images, int count) {
+    void *results = PyMem_Calloc(count, self.detector ? sizeof(kiln_boxes) : sizeof(kiln_classes));
     if (!results)
         return PyErr_NoMemory();
+    kiln_boxes *boxes = results;
+    kiln_classes *classes = results;
     kiln_status status = NULL;
-    KILN_PY_WITHOUT_GIL(status, kiln_detector_run(detector, images, count, results));
+    KILN_PY_WITHOUT_GIL(status, self.detector
+                                    ? kiln_detector_run(self.detector, images, count, boxes)
+                                    : kiln_classifier_run(self.classifier, images, count, classes));
     PyObject *list = kiln_py_failed(status) ? NULL : PyList_New(0);
     for (int i = 0; list && i < count; i++)
-        kiln_py_append(&list, list_boxes(results[i]));
-    PyMem_Free(results);
-    return list;
-}
-
-static PyObject *classify(kiln_classifier *classifier, const kiln_image *const *images, int count) {
-    kiln_classes *results = PyMem_Calloc(count, sizeof *results);
-    if (!results)
-        return PyErr_NoMemory();
-    kiln_status status = NULL;
-    KILN_PY_WITHOUT_GIL(status, kiln_classifier_run(classifier, images, count, results));
-    PyObject *list = kiln_py_failed(status) ? NULL : PyList_New(0);
-    for (int i = 0; list && i < count; i++)
-        kiln_py_append(&list, list_classes(results[i]));
+        kiln_py_append(&list, self.detector ? list_boxes(boxes[i]) : list_classes(classes[i]));
     PyMem_Free(results);
     return list;
 }
@@ -140,10 +131,7 @@ static PyObject *find(PyObject *Py_UNUSED(module), PyObject *args) {
     finder self = unwrap(capsule);
     for (int i = 0; i < count; i++)
         images[i] = PyCapsule_GetPointer(PyList_GetItem(image_capsules, i), KILN_PY_IMAGE);
-    PyObject *results = NULL;
-    if (!PyErr_Occurred())
-        results = self.detector ? detect(self.detector, images, count)
-                                : classify(self.classifier, images, count);
+    PyObject *results = PyErr_Occurred() ? NULL : run(self, images, count);
     PyMem_Free(images);
     return results;
 }

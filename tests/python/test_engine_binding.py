@@ -93,6 +93,11 @@ def test_gives_chosen_tensors(case, x):
     assert_close(engine.run(x), {name: case.expected()[name]})
 
 
+def test_none_asks_for_the_default(case, x):
+    engine = kiln.Engine(*case.files, device="cpu", shape=x.shape, batch=None, precision=None)
+    assert_close(engine.run(x), case.expected())
+
+
 def test_detections_are_cut_to_the_rows_found(find_case):
     case = find_case("caffe-yufacedetectnet-v1-ssd")
     outputs = kiln.Engine(*case.files, device="cpu").run(np.load(case.path("input")))

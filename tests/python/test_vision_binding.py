@@ -50,6 +50,33 @@ def test_classifies_as_the_program_does(program, find_case, picture):
     assert_same(classes, report["images"][0]["top"])
 
 
+def test_an_engine_keeps_its_labels_and_preprocessing(
+    program, detector_files, picture, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    names = [f"kind {label}" for label in kiln.Detector(*detector_files, **OPTIONS).labels]
+    (tmp_path / "names").write_text("\n".join(names))
+    engine = kiln.Engine(*detector_files, **OPTIONS, labels="names", mean=40, threshold=0.3)
+    monkeypatch.chdir("/")
+    engine.save(tmp_path / "net.kiln")
+    report = program.json("detect", tmp_path / "net.kiln", picture, "--device", "cpu")
+    boxes = engine.detect(picture)
+    assert_same(boxes, report["images"][0]["boxes"])
+    assert boxes[0].label in names
+    direct = kiln.Detector(*detector_files, **OPTIONS, mean=40, threshold=0.3)(picture)
+    assert [box.score for box in boxes] == [box.score for box in direct]
+
+
+def test_a_model_that_was_rewritten_is_not_read(detector_files, picture, tmp_path):
+    model, weights = detector_files
+    copy = tmp_path / weights.name
+    copy.write_bytes(weights.read_bytes())
+    engine = kiln.Engine(model, copy, **OPTIONS)
+    copy.write_bytes(b"")
+    with pytest.raises(kiln.Error, match="rewritten"):
+        engine.detect(picture)
+
+
 def test_takes_paths_bytes_and_arrays(detector_files, picture, pixels):
     detect = kiln.Detector(*detector_files, batch=2, **OPTIONS)
     forms = [
