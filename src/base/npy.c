@@ -104,7 +104,7 @@ kiln_status kiln_npy_parse(kiln_blob *file, kiln_npy *out_array) {
     size_t start = MAGIC_LENGTH + 2 + length_size;
     size_t length = read_unsigned(bytes + MAGIC_LENGTH + 2, length_size, false);
     if (length > MAX_HEADER_BYTES)
-        return damaged_header();
+        return kiln_fail(KILN_UNSUPPORTED, "the .npy header is past the limit of 1 MiB");
     if (length > file->size - start)
         return kiln_fail(KILN_BAD_INPUT, "is truncated inside its header");
     char *header = strndup((const char *)bytes + start, length);

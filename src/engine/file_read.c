@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define MAX_MANIFEST_BYTES (16 << 20)
+#define MAX_MANIFEST_VALUES 500000
 
 typedef struct reader {
     kiln_blob *file;
@@ -43,7 +44,9 @@ static kiln_status read_header(const kiln_blob *file, kiln_file_header *header) 
                          "the engine file has format version %" PRIu32
                          ", and this kiln reads up to %d; it is from a later release, or damaged",
                          header->version, KILN_FILE_VERSION);
-    if (header->manifest_bytes > MAX_MANIFEST_BYTES || !may_be_intact(file, header))
+    if (header->manifest_bytes > MAX_MANIFEST_BYTES)
+        return damaged("its manifest is past the limit of 16 MiB");
+    if (!may_be_intact(file, header))
         return damaged("its header fails its checksum");
     if (file->size != header->file_bytes)
         return kiln_fail(KILN_BAD_INPUT,
@@ -175,12 +178,22 @@ static kiln_status read_manifest(reader *r, const cJSON *manifest) {
     return kiln_source_create(r->files.items, r->files.count, &r->model->source);
 }
 
+/* Parsing makes 80 bytes of one character, so the values are counted first, roughly. */
+static kiln_status parse_manifest(const char *text, size_t size, cJSON **out_manifest) {
+    size_t values = 0;
+    for (size_t i = 0; i < size; i++)
+        values += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    if (values > MAX_MANIFEST_VALUES)
+        return kiln_fail(KILN_UNSUPPORTED, "is past the limit of %d values", MAX_MANIFEST_VALUES);
+    return kiln_json_parse(text, size, out_manifest);
+}
+
 kiln_status kiln_engine_file_read(kiln_blob *file, kiln_model *model) {
     kiln_file_header header = {0};
     KILN_TRY(read_header(file, &header));
     cJSON *manifest;
     KILN_TRY(kiln_annotate(
-        kiln_json_parse((char *)file->data + sizeof header, header.manifest_bytes, &manifest),
+        parse_manifest((char *)file->data + sizeof header, header.manifest_bytes, &manifest),
         "the engine file's manifest"));
     reader r = {file, model, sizeof header + header.manifest_bytes};
     kiln_status status = read_manifest(&r, manifest);
