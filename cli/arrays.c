@@ -29,7 +29,7 @@ kiln_status kiln_option_input(kiln_call *call, const char *text, void *field) {
 kiln_status kiln_call_read_array(kiln_call *call, const char *path, kiln_npy *out_array) {
     kiln_blob *file;
     KILN_TRY(kiln_call_protect(call, path));
-    KILN_TRY(kiln_blob_map_file(path, &file));
+    KILN_TRY(kiln_blob_read_file(path, &file));
     KILN_TRY(kiln_call_keep(call, file));
     return kiln_annotate(kiln_npy_parse(file, out_array), "%s", path);
 }

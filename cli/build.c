@@ -46,6 +46,8 @@ static kiln_status build(kiln_call *call) {
     if (!status)
         status = kiln_engine_build(model, &call->build, &engine);
     if (!status)
+        status = kiln_call_protect_model(call, model);
+    if (!status)
         status = kiln_engine_save(engine, model, settings->path);
     if (!status && kiln_engine_describe(engine).has_seeded_weights)
         kiln_say("%s comes without weights, so the file can be timed but gives no answers",

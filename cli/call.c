@@ -73,7 +73,13 @@ kiln_observer kiln_console_observer(void) {
 
 kiln_status kiln_call_open_model(kiln_call *call, kiln_model **out_model) {
     const char *weights = call->operands.count > 1 ? call->operands.items[1] : NULL;
-    return kiln_model_open(call->operands.items[0], weights, out_model);
+    KILN_TRY(kiln_model_open(call->operands.items[0], weights, out_model));
+    kiln_status status = kiln_call_protect_model(call, *out_model);
+    if (status) {
+        kiln_model_close(*out_model);
+        *out_model = NULL;
+    }
+    return status;
 }
 
 kiln_status kiln_call_single_build(kiln_call *call, const kiln_model *model,

@@ -107,6 +107,9 @@ void kiln_mention_seeded_weights(const kiln_model *model);
 /* Fails if one of the result files is this input. Operands are already checked. */
 kiln_status kiln_call_protect(const kiln_call *call, const char *input_path);
 
+/* The same for all the files that the model holds. An import may add some. */
+kiln_status kiln_call_protect_model(const kiln_call *call, const kiln_model *model);
+
 /* Whether both paths lead to one plain file. */
 bool kiln_is_same_file(const char *a, const char *b);
 

@@ -5,6 +5,7 @@
 #include "measure/table.h"
 
 #include <math.h>
+#include <string.h>
 
 /* A change is coloured once it is this many percent of its layers' time. */
 #define NOTABLE_CHANGE 10
@@ -130,8 +131,15 @@ static kiln_status compare(kiln_call *call) {
     return kiln_call_report(call, &text, &json);
 }
 
+static kiln_status parse_percent(kiln_call *call, const char *text, void *field) {
+    size_t length = strlen(text);
+    bool has_sign = length > 0 && text[length - 1] == '%';
+    const char *number = kiln_arena_strndup(&call->arena, text, length - has_sign);
+    return number ? kiln_option_nonnegative(call, number, field) : kiln_no_memory();
+}
+
 static const kiln_option options[] = {
-    {"fail-above", "PERCENT", kiln_option_nonnegative, offsetof(compare_settings, limit),
+    {"fail-above", "PERCENT", parse_percent, offsetof(compare_settings, limit),
      "exit with status 1 if B as a whole is more than this much slower than A"},
     {0},
 };

@@ -63,6 +63,17 @@ static kiln_status find_option(const kiln_command *command, const char *argument
                      length, argument);
 }
 
+/* A value may start with a dash, as -1 does, unless it is one of the command's short options. */
+static bool can_be_value(const kiln_command *command, const char *argument) {
+    if (!is_option(argument))
+        return true;
+    bound_option found;
+    for (int i = 0; option_at(command, i, &found); i++)
+        if (names_option(argument, strcspn(argument, "="), found.option))
+            return false;
+    return argument[1] != '-';
+}
+
 /* Parses the option at *position, and steps past its value if that is the next argument. */
 static kiln_status parse_option(kiln_call *call, int count, char **arguments, int *position) {
     const char *argument = arguments[*position];
@@ -75,7 +86,7 @@ static kiln_status parse_option(kiln_call *call, int count, char **arguments, in
     if (!option->value && value)
         return kiln_fail(KILN_BAD_ARGUMENT, "%.*s takes no value", length, argument);
     if (option->value && !value) {
-        if (next && strncmp(next, "--", 2) != 0)
+        if (next && can_be_value(call->command, next))
             value = arguments[++*position];
         else if (option->parse == kiln_option_result_file)
             value = "-";

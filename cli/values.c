@@ -66,7 +66,14 @@ kiln_status kiln_option_nonnegative(kiln_call *call, const char *text, void *fie
 
 kiln_status kiln_option_result_file(kiln_call *call, const char *text, void *field) {
     text = strcmp(text, "/dev/stdout") == 0 ? "-" : text;
+    const char *earlier = *(const char **)field;
     KILN_TRY(kiln_option_string(call, text, field));
+    for (int i = 0; i < call->result_files.count; i++) {
+        if (call->result_files.items[i] == earlier) { /* of a repeated option, the last counts */
+            call->result_files.items[i] = text;
+            return NULL;
+        }
+    }
     return KILN_APPEND(&call->arena, call->result_files, text);
 }
 
@@ -76,6 +83,11 @@ kiln_status kiln_option_result_folder(kiln_call *call, const char *text, void *f
     if (stat(text, &info) == 0 && !S_ISDIR(info.st_mode))
         return kiln_fail(KILN_BAD_ARGUMENT, "%s is a file, not a folder", text);
     return KILN_APPEND(&call->arena, call->result_folders, text);
+}
+
+static kiln_status parse_device(kiln_call *call, const char *text, void *field) {
+    KILN_TRY(kiln_option_string(call, text, field));
+    return kiln_device_check_name(text);
 }
 
 static kiln_status parse_batches(kiln_call *call, const char *text, void *field) {
@@ -176,7 +188,7 @@ static kiln_status parse_output(kiln_call *call, const char *text, void *field) 
 
 const kiln_shared_option kiln_shared_options[] = {
     {KILN_TAKES_DEVICE,
-     {"device", "DEVICE", kiln_option_string, FIELD(build.device),
+     {"device", "DEVICE", parse_device, FIELD(build.device),
       "auto (the default), cpu, cuda[:N], opencl[:N] or reference"}},
     {KILN_TAKES_PRECISION,
      {"precision", "TYPE", parse_precision, FIELD(build.precision),

@@ -1,6 +1,7 @@
 #include "base/blob.h"
 
 #include "base/file.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,6 +25,8 @@ struct kiln_blob_origin {
     struct stat info;
     char path[]; /* from the root, since the working folder may change */
 };
+
+#define MAX_PIPED_BYTES ((size_t)1 << 30)
 
 static const kiln_blob *owner_of(const kiln_blob *blob) {
     return blob->parent ? blob->parent : blob;
@@ -104,6 +107,42 @@ kiln_status kiln_blob_map_file(const char *path, kiln_blob **out_blob) {
         *out_blob = NULL;
     }
     return kiln_annotate(status, "%s", path);
+}
+
+static kiln_status drain_pipe(const char *path, kiln_text *bytes) {
+    FILE *pipe = fopen(path, "rbe");
+    if (!pipe)
+        return kiln_fail(KILN_BAD_INPUT, "cannot open: %s", strerror(errno));
+    char piece[BUFSIZ];
+    do
+        kiln_text_append(bytes, piece, fread(piece, 1, sizeof piece, pipe));
+    while (!feof(pipe) && !ferror(pipe) && !bytes->failed && bytes->length <= MAX_PIPED_BYTES);
+    int error = ferror(pipe) ? errno : 0;
+    fclose(pipe);
+    if (error)
+        return kiln_fail(KILN_BAD_INPUT, "cannot read: %s", strerror(error));
+    if (bytes->length > MAX_PIPED_BYTES)
+        return kiln_fail(KILN_UNSUPPORTED, "is past the limit of 1 GB for a pipe");
+    return bytes->failed ? kiln_no_memory() : NULL;
+}
+
+kiln_status kiln_blob_read_file(const char *path, kiln_blob **out_blob) {
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISFIFO(info.st_mode))
+        return kiln_blob_map_file(path, out_blob);
+    *out_blob = NULL;
+    kiln_text bytes = {0};
+    kiln_status status = drain_pipe(path, &bytes);
+    if (!status)
+        return adopt(bytes.data, bytes.length, KILN_BLOB_HEAP, out_blob);
+    kiln_text_free(&bytes);
+    return kiln_annotate(status, "%s", path);
+}
+
+bool kiln_blob_maps(const kiln_blob *blob, const char *path) {
+    const struct kiln_blob_origin *origin = owner_of(blob)->origin;
+    struct stat info;
+    return origin && stat(path, &info) == 0 && kiln_is_same_inode(&info, &origin->info);
 }
 
 kiln_status kiln_blob_check_unchanged(const kiln_blob *blob) {

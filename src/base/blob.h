@@ -27,6 +27,12 @@ kiln_status kiln_blob_create(size_t size, kiln_blob **out_blob);
 /* The file's bytes, read-only and not terminated. A failure names the path. */
 kiln_status kiln_blob_map_file(const char *path, kiln_blob **out_blob);
 
+/* The same, or all that a pipe gives, up to 1 GB. For a file that is read only once. */
+kiln_status kiln_blob_read_file(const char *path, kiln_blob **out_blob);
+
+/* Whether the blob is the file at `path`, or a part of it. */
+bool kiln_blob_maps(const kiln_blob *blob, const char *path);
+
 /* Fails if the blob is a mapped file, or a part of one, that has since been rewritten in place. Its
  * bytes would then be others, and reading past the new end would kill the process. */
 kiln_status kiln_blob_check_unchanged(const kiln_blob *blob);

@@ -115,7 +115,7 @@ kiln_status kiln_json_parse(const void *bytes, size_t size, cJSON **out_root) {
 kiln_status kiln_json_read_file(const char *path, cJSON **out_root) {
     *out_root = NULL;
     kiln_blob *file;
-    KILN_TRY(kiln_blob_map_file(path, &file));
+    KILN_TRY(kiln_blob_read_file(path, &file));
     kiln_status status = kiln_json_parse(file->data, file->size, out_root);
     kiln_blob_release(file);
     return kiln_annotate(status, "%s", path);

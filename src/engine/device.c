@@ -79,27 +79,43 @@ static kiln_status unknown_device(const char *name) {
                      name);
 }
 
-kiln_status kiln_device_open(const char *name, int threads, const kiln_observer *observer,
-                             kiln_device **out_device) {
-    *out_device = NULL;
+/* Leaves the back end NULL for "auto". */
+static kiln_status parse_name(const char *name, const kiln_backend **out_backend, int *out_index) {
+    *out_backend = NULL;
+    *out_index = 0;
     if (!name || strcasecmp(name, "auto") == 0)
-        return open_best(threads, observer, out_device);
-
+        return NULL;
     size_t length = strcspn(name, ":");
-    kiln_device_options options = {.threads = threads};
     if (name[length]) {
         const char *digits = name + length + 1;
         size_t digit_count = strspn(digits, "0123456789");
         if (digit_count == 0 || digit_count > 6 || digits[digit_count])
             return unknown_device(name);
-        options.index = (int)strtol(digits, NULL, 10);
+        *out_index = (int)strtol(digits, NULL, 10);
     }
     for (int i = 0; kiln_backends[i]; i++) {
-        const kiln_backend *backend = kiln_backends[i];
-        if (strlen(backend->name) == length && strncasecmp(backend->name, name, length) == 0)
-            return kiln_annotate(backend->open(&options, out_device), "device %s", name);
+        const char *known = kiln_backends[i]->name;
+        if (strlen(known) == length && strncasecmp(known, name, length) == 0)
+            *out_backend = kiln_backends[i];
     }
-    return unknown_device(name);
+    return *out_backend ? NULL : unknown_device(name);
+}
+
+kiln_status kiln_device_check_name(const char *name) {
+    const kiln_backend *backend;
+    int index;
+    return parse_name(name, &backend, &index);
+}
+
+kiln_status kiln_device_open(const char *name, int threads, const kiln_observer *observer,
+                             kiln_device **out_device) {
+    *out_device = NULL;
+    const kiln_backend *backend;
+    kiln_device_options options = {.threads = threads};
+    KILN_TRY(parse_name(name, &backend, &options.index));
+    if (!backend)
+        return open_best(threads, observer, out_device);
+    return kiln_annotate(backend->open(&options, out_device), "device %s", name);
 }
 
 void kiln_device_close(kiln_device *device) {

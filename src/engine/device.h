@@ -9,6 +9,9 @@
 kiln_status kiln_device_open(const char *name, int threads, const kiln_observer *observer,
                              kiln_device **out_device);
 
+/* Fails if no machine could have a device of this name. */
+kiln_status kiln_device_check_name(const char *name);
+
 /* Accepts NULL. */
 void kiln_device_close(kiln_device *device);
 

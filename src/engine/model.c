@@ -50,6 +50,8 @@ kiln_status kiln_model_open(const char *path, const char *weights_path, kiln_mod
     *out_model = NULL;
     if (!path || !*path)
         return kiln_fail(KILN_BAD_ARGUMENT, "no model was named");
+    if (weights_path && !*weights_path)
+        return kiln_fail(KILN_BAD_ARGUMENT, "%s: the name of its weights is empty", path);
     kiln_source_file files[] = {{KILN_FILE_MODEL, path}, {KILN_FILE_WEIGHTS, weights_path}};
     /* A path that cannot be read may be a built-in name. If not, the source says what is wrong. */
     kiln_status status = kiln_blob_map_file(path, &files[0].bytes);

@@ -77,6 +77,7 @@ def test_options_go_anywhere_in_either_form(kiln, net):
 def test_inspect_takes_the_options_of_a_build(kiln, net):
     options = ["--device", "cpu", "--threads", 1, "--precision", "fp16", "--no-tune"]
     assert kiln.json("inspect", net, *options) == kiln.json("inspect", net)
+    assert "unknown device" in kiln("inspect", net, "--device", "tpu", status=2).stderr
 
 
 def test_an_option_that_swallows_an_input_is_caught(kiln, net, tmp_path):
@@ -90,6 +91,28 @@ def test_a_result_never_replaces_an_input(kiln, net):
     before = net.read_bytes()
     assert "overwritten" in kiln("inspect", net, "--json", net, status=2).stderr
     assert net.read_bytes() == before
+
+
+def test_an_engine_file_never_replaces_its_labels(kiln, net, tmp_path):
+    labels = tmp_path / "labels.txt"
+    labels.write_text("a\nb\nc\n")
+    assert "is an input" in kiln("build", net, "--labels", labels, "-o", labels, status=2).stderr
+    assert labels.read_text() == "a\nb\nc\n"
+
+
+def test_of_a_repeated_result_the_last_counts(kiln, net, tmp_path):
+    assert "Parameters" in kiln("inspect", net, "--json", "-", "--json", tmp_path / "a").stdout
+
+
+def test_a_short_option_is_no_value(kiln, net, tmp_path):
+    assert '"file"' in kiln("build", net, "--json", "-o", tmp_path / "a", "--device=cpu").stdout
+
+
+def test_a_profile_may_come_through_a_pipe(kiln, net, tmp_path):
+    saved = tmp_path / "a.json"
+    kiln("time", net, "--device", "cpu", "--runs", 1, "--no-ceilings", "--json", saved)
+    result = kiln("compare", saved, "/dev/stdin", "--fail-above", "5%", input=saved.read_text())
+    assert "not more than 5% slower" in result.stdout
 
 
 def test_two_results_never_share_a_file(kiln, net, tmp_path):
