@@ -1,3 +1,6 @@
 add_executable(bench_c_api c_api.c)
-target_link_libraries(bench_c_api PRIVATE kiln_core)
-set_target_properties(bench_c_api PROPERTIES OUTPUT_NAME c_api)
+add_library(bench_c_calls MODULE c_api.c)
+foreach(target bench_c_api bench_c_calls)
+  target_link_libraries(${target} PRIVATE kiln_core)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME c_api PREFIX "")
+endforeach()

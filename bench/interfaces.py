@@ -1,13 +1,13 @@
 """The same work through the command, the C API, Python and Ray. It needs the tests' build.
 
-calls: the median time of a synchronous run on the caller's own memory, in C and in Python.
+calls: the median time of a synchronous run in C and in Python, on the same buffers.
 pictures: from a folder of JPEGs to boxes, each as a whole process with its start and its build.
 
 GPU kernels are not tuned, so that every interface runs the same ones.
 """
 
 import argparse
-import json
+import ctypes
 import os
 import statistics
 import subprocess
@@ -17,13 +17,15 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import kiln
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
-CALLS = 2000
+ROUNDS = 20
+CALLS_IN_A_ROUND = 100
 
 PYTHON_JOB = """
 import sys, concurrent.futures, kiln
@@ -42,28 +44,51 @@ def run(*command: object, stdin: str = "") -> str:
     return result.stdout
 
 
-def median_microseconds(call: Callable[[], object]) -> float:
+def time_in_python(call: Callable[[], object]) -> list[float]:
     times = []
-    for _ in range(CALLS):
+    for _ in range(CALLS_IN_A_ROUND):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
+    return times
+
+
+def time_in_c(library: ctypes.CDLL, context: ctypes.c_void_p, arrays: list[Any]) -> list[float]:
+    on_gpu = not isinstance(arrays[0], np.ndarray)
+    addresses = [array.data_ptr() if on_gpu else array.ctypes.data for array in arrays]
+    buffers = (ctypes.c_void_p * len(arrays))(*addresses)
+    times = (ctypes.c_double * CALLS_IN_A_ROUND)()
+    library.bench_time_calls(context, buffers, on_gpu, CALLS_IN_A_ROUND, times)
+    return list(times)
+
+
+def median_microseconds(*timers: Callable[[], list[float]]) -> list[float]:
+    """The timers take turns, so that a drifting clock affects them alike."""
+    times: list[list[float]] = [[] for _ in timers]
+    for _ in range(ROUNDS):
+        for own, timer in zip(times, timers, strict=True):
+            own += timer()
+    return [statistics.median(own) * 1e6 for own in times]
 
 
 def compare_calls(model: str, args: argparse.Namespace) -> None:
-    lines = run(args.c_api, "calls", args.device, model).splitlines()
-    in_c = [statistics.median(json.loads(line)) for line in lines]
     engine = kiln.Engine(model, device=args.device, threads=1, tune=False, seeded_weights=True)
-    inputs = {"NumPy": np.full(engine.inputs[0].shape, 0.0115, np.float32)}
+    library = ctypes.CDLL(f"{args.c_api}.so")
+    library.bench_open.restype = ctypes.c_void_p
+    context = ctypes.c_void_p(library.bench_open(os.fsencode(model), args.device.encode()))
+    inputs = {"NumPy": np.full(engine.inputs[0].shape, 0.01, np.float32)}
     if args.device == "cuda":
         import torch
 
         inputs["PyTorch"] = torch.from_numpy(inputs["NumPy"]).cuda()
     print(f"{model} on {engine.device}, with {len(engine.outputs)} output(s)")
-    for (name, x), c in zip(inputs.items(), in_c, strict=True):
-        into_old = median_microseconds(partial(engine.run, x, out=engine.run(x)))
-        into_new = median_microseconds(partial(engine.run, x))
+    for name, x in inputs.items():
+        out = engine.run(x)
+        c, into_old, into_new = median_microseconds(
+            partial(time_in_c, library, context, [x, *out.values()]),
+            partial(time_in_python, partial(engine.run, x, out=out)),
+            partial(time_in_python, partial(engine.run, x)),
+        )
         print(f"  C {c:7.1f} µs; {name} {into_old - c:+.1f} with out=, {into_new - c:+.1f} without")
 
 
@@ -75,7 +100,7 @@ def compare_pictures(args: argparse.Namespace) -> None:
         detect = ["detect", *args.files, args.folder, "--device", args.device, "--no-tune"]
         jobs = {
             "command": [args.program, *detect, "--json", f"{scratch}/boxes.json"],
-            "c": [args.c_api, "pictures", args.device, cores, *args.files],
+            "c": [args.c_api, args.device, cores, *args.files],
             "python": [sys.executable, "-c", PYTHON_JOB, args.device, cores, *args.files],
             "ray": [sys.executable, "-m", "kiln._ray_command", *detect, "-o", f"{scratch}/boxes"],
         }
