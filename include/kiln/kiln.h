@@ -22,7 +22,8 @@
  *   - NULL for an object that is needed gives KILN_BAD_ARGUMENT, or zeros if there is no status.
  *   - Any number of threads may use an object that is passed as const. "Any thread" marks a
  *     function that may also be called from several at once.
- *   - Build engines after a fork(), not before: a child has no GPU context and no worker threads.
+ *   - Build engines after a fork(), not before. In the child of a process that has used CUDA or
+ *     OpenCL, those fail with KILN_UNAVAILABLE, and an engine on the CPU runs on one thread.
  *   - Before 1.0, a minor release may change these structs. The soname changes with it. */
 #ifndef KILN_KILN_H
 #define KILN_KILN_H

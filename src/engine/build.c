@@ -224,7 +224,7 @@ kiln_status kiln_engine_build_graph(kiln_device *device, const char *name, kiln_
 }
 
 void kiln_engine_destroy(kiln_engine *engine) {
-    if (!engine)
+    if (!engine || kiln_device_is_lost(engine->device))
         return;
     for (int i = 0; i < engine->variant_count; i++) {
         kiln_variant *variant = &engine->variants[i];

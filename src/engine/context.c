@@ -66,6 +66,7 @@ kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_co
     KILN_NEED(out_context);
     *out_context = NULL;
     KILN_NEED(engine);
+    KILN_TRY(kiln_device_check_not_lost(engine->device));
     kiln_context *context = calloc(1, sizeof *context);
     if (!context)
         return kiln_no_memory();
@@ -83,7 +84,7 @@ kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_co
 }
 
 void kiln_context_destroy(kiln_context *context) {
-    if (!context)
+    if (!context || kiln_device_is_lost(context->engine->device))
         return;
     for (int i = 0; context->lanes && i < context->engine->variant_count; i++) {
         struct lane *lane = &context->lanes[i];
@@ -274,6 +275,7 @@ static kiln_status finish(kiln_context *context, bool recovers, bool *out_overfl
     *out_overflowed = false;
     if (!context->pending)
         return NULL;
+    KILN_TRY(kiln_device_check_not_lost(context->engine->device));
     kiln_status status = drain(context, out_overflowed);
     if (!status && *out_overflowed && recovers)
         status = redo(context, context->pending);
@@ -368,6 +370,7 @@ static kiln_status move_inputs_aside(const kiln_context *context, run *job) {
 kiln_status kiln_context_submit(kiln_context *context, const kiln_request *request) {
     static const kiln_request empty;
     KILN_NEED(context);
+    KILN_TRY(kiln_device_check_not_lost(context->engine->device));
     request = request ? request : &empty;
     kiln_variant *variant = kiln_engine_variant(context->engine, request->batch);
     KILN_TRY(kiln_annotate(check_request(context, variant, request), "%s", context->engine->name));

@@ -1,6 +1,7 @@
 #include "engine/device.h"
 
 #include <glob.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -8,6 +9,46 @@
 /* Where Linux shows a GPU to programs. No driver can use one without such a file. */
 #define NVIDIA_FILES "/dev/{nvidia[0-9]*,nvhost-gpu,nvgpu}"
 #define GPU_FILES "{" NVIDIA_FILES ",/dev/{dri/renderD*,kfd,dxg,mali*,kgsl*,galcore,pvr*}}"
+
+static bool are_drivers_lost; /* set only in a new child, which has one thread */
+
+static void lose_drivers(void) {
+    are_drivers_lost = true;
+}
+
+static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, lose_drivers);
+}
+
+static bool has_driver(const kiln_backend *backend) {
+    return strcmp(backend->name, "cpu") != 0 && strcmp(backend->name, "reference") != 0;
+}
+
+static kiln_status lost_driver(void) {
+    return kiln_fail(KILN_UNAVAILABLE,
+                     "its driver was started before this process was forked; build engines only "
+                     "after the fork, or start workers afresh, as Python's `spawn` method does");
+}
+
+bool kiln_device_is_lost(const kiln_device *device) {
+    return are_drivers_lost && device && has_driver(device->backend);
+}
+
+kiln_status kiln_device_check_not_lost(const kiln_device *device) {
+    return kiln_device_is_lost(device) ? kiln_annotate(lost_driver(), "device %s", device->id)
+                                       : NULL;
+}
+
+static kiln_status open_on(const kiln_backend *backend, kiln_device_options options,
+                           kiln_device **out_device) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (are_drivers_lost && has_driver(backend))
+        return lost_driver();
+    KILN_TRY(backend->open(&options, out_device));
+    if (has_driver(backend))
+        pthread_once(&once, watch_for_forks);
+    return NULL;
+}
 
 static bool any_file_matches(const char *pattern) {
     glob_t found;
@@ -35,14 +76,14 @@ static bool is_worth_asking(const kiln_backend *backend) {
 static kiln_status open_first_gpu(const kiln_backend *backend, int threads,
                                   kiln_device **out_device) {
     int count = 0;
-    kiln_status failure = backend->count_devices(&count);
+    kiln_status failure = are_drivers_lost ? lost_driver() : backend->count_devices(&count);
     if (failure && !has_hardware_for(backend)) {
         kiln_status_free(failure);
         return NULL;
     }
     for (int index = 0; index < count; index++) {
         kiln_device *device = NULL;
-        kiln_status status = backend->open(&(kiln_device_options){index, threads}, &device);
+        kiln_status status = open_on(backend, (kiln_device_options){index, threads}, &device);
         if (!status && device->is_gpu) {
             kiln_status_free(failure);
             *out_device = device;
@@ -59,7 +100,7 @@ static kiln_status open_best(int threads, const kiln_observer *observer, kiln_de
     for (int i = 0; kiln_backends[i] && !*out_device && !status; i++) {
         const kiln_backend *backend = kiln_backends[i];
         if (strcmp(backend->name, "cpu") == 0) {
-            status = backend->open(&(kiln_device_options){0, threads}, out_device);
+            status = open_on(backend, (kiln_device_options){0, threads}, out_device);
         } else if (!backend->only_by_name && is_worth_asking(backend)) {
             kiln_status failure = open_first_gpu(backend, threads, out_device);
             passed_over =
@@ -115,11 +156,11 @@ kiln_status kiln_device_open(const char *name, int threads, const kiln_observer 
     KILN_TRY(parse_name(name, &backend, &options.index));
     if (!backend)
         return open_best(threads, observer, out_device);
-    return kiln_annotate(backend->open(&options, out_device), "device %s", name);
+    return kiln_annotate(open_on(backend, options, out_device), "device %s", name);
 }
 
 void kiln_device_close(kiln_device *device) {
-    if (device)
+    if (device && !kiln_device_is_lost(device))
         device->backend->close(device);
 }
 

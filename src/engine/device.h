@@ -12,6 +12,11 @@ kiln_status kiln_device_open(const char *name, int threads, const kiln_observer 
 /* Fails if no machine could have a device of this name. */
 kiln_status kiln_device_check_name(const char *name);
 
+/* A driver does not survive fork(): in the child of a process that had opened one of its devices, a
+ * call may never return. There nothing of such a device can be used, nor even freed. */
+bool kiln_device_is_lost(const kiln_device *device);
+kiln_status kiln_device_check_not_lost(const kiln_device *device);
+
 /* Accepts NULL. */
 void kiln_device_close(kiln_device *device);
 

@@ -1,11 +1,14 @@
 """kiln.Engine, as a Python user meets it."""
 
 import gc
+import os
 import pickle
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,6 +176,30 @@ def test_ctrl_c_stops_a_build():
         signal.signal(signal.SIGINT, handler)
     _, done, total = tasks[-1]
     assert done < total
+
+
+FORK = """
+import os, signal, sys, numpy, kiln
+engine = kiln.Engine(*sys.argv[2:], device=sys.argv[1], tune=False)
+x = numpy.zeros(engine.inputs[0].shape)
+engine.run(x)
+if os.fork() == 0:
+    signal.alarm(60)
+    try:
+        engine.run(x)
+    except kiln.Error as error:
+        print(error, flush=True)
+    del engine
+    os._exit(0)
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+def test_a_forked_child_runs_or_is_told_why_not(find_case, device):
+    command = [sys.executable, "-c", FORK, device, *find_case("darknet-upsample").files]
+    env = os.environ | {"PYTHONPATH": str(Path(kiln.__file__).parent.parent)}
+    said = subprocess.check_output(command, env=env, text=True)
+    assert ("forked" in said) == (device not in ("cpu", "reference"))
 
 
 def test_takes_torchs_host_tensors(engine, case, x):
