@@ -152,6 +152,7 @@ kiln_status kiln_picture_job_build(kiln_picture_job *job, const kiln_vision_opti
                                    kiln_task task, int64_t pictures) {
     KILN_TRY(kiln_pipeline_create(job->model, &job->call->build, options, task, pictures,
                                   &job->pipeline));
+    KILN_TRY(kiln_call_protect_model(job->call, job->model)); /* it now lists its side files */
     kiln_say("preprocessing: %s", job->pipeline->info.preprocessing);
     return NULL;
 }

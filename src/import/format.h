@@ -2,6 +2,7 @@
 #ifndef KILN_IMPORT_FORMAT_H
 #define KILN_IMPORT_FORMAT_H
 
+#include "base/text.h"
 #include "graph/builder.h"
 #include "import/limits.h"
 #include "import/source.h"
@@ -12,6 +13,7 @@ typedef struct kiln_import_job {
     const kiln_import_options *options;
     kiln_builder *builder; /* of an empty graph */
     kiln_arena *scratch;   /* freed after the import */
+    kiln_text *shape_note; /* see kiln_note_other_shape */
 } kiln_import_job;
 
 /* Each adds the inputs, layers and outputs, and names the file at fault in a failure. The source
@@ -22,6 +24,11 @@ kiln_status kiln_import_onnx(const kiln_import_job *job);
 
 /* The shape that the options give for an input, or NULL. */
 const kiln_shape *kiln_chosen_shape(const kiln_import_options *options, const char *input_name);
+
+/* If the shapes differ past the batch, any failure of the import says so first: it is the likely
+ * cause, as with a picture whose channels come last. */
+void kiln_note_other_shape(const kiln_import_job *job, const char *input_name, kiln_shape chosen,
+                           kiln_shape declared);
 
 /* For formats whose own batch is a training setting: the options' batch, else the first chosen
  * shape's, else 1. */

@@ -1,5 +1,4 @@
 /* What the import of every format shares: options before it, and linking and seeding after it. */
-#include "base/text.h"
 #include "import/format.h"
 #include "import/identify.h"
 
@@ -13,6 +12,15 @@ const kiln_shape *kiln_chosen_shape(const kiln_import_options *options, const ch
         if (!options->shapes[i].name || strcmp(options->shapes[i].name, input_name) == 0)
             return &options->shapes[i].shape;
     return NULL;
+}
+
+void kiln_note_other_shape(const kiln_import_job *job, const char *input_name, kiln_shape chosen,
+                           kiln_shape declared) {
+    if (chosen.rank == declared.rank)
+        declared.dims[0] = chosen.dims[0];
+    if (declared.rank && !kiln_shape_equal(&chosen, &declared) && !job->shape_note->length)
+        kiln_text_printf(job->shape_note, "'%s' is given as %s, but the file has %s", input_name,
+                         kiln_shape_name(&chosen).text, kiln_shape_name(&declared).text);
 }
 
 int64_t kiln_chosen_batch(const kiln_import_options *options) {
@@ -124,8 +132,12 @@ kiln_status kiln_source_import(const kiln_source *source, const kiln_import_opti
     kiln_builder builder = {0};
     KILN_TRY(kiln_graph_create(&builder.graph));
     kiln_arena scratch = {0};
-    kiln_import_job job = {source, model, weights, options, &builder, &scratch};
+    kiln_text shape_note = {0};
+    kiln_import_job job = {source, model, weights, options, &builder, &scratch, &shape_note};
     kiln_status status = run_importer(&job);
+    if (shape_note.length)
+        status = kiln_annotate(status, "%s", shape_note.data);
+    kiln_text_free(&shape_note);
     kiln_arena_free(&scratch);
     if (!status && kiln_builder_check(&builder, NULL))
         kiln_builder_check(&builder, finish_graph(source, options, builder.graph));

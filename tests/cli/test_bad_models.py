@@ -119,10 +119,17 @@ def test_a_mistyped_built_in_name_gets_the_list(kiln):
     assert "resnet50, yolov3-tiny" in kiln("inspect", "resnet", status=2).stderr
 
 
-def test_an_input_of_another_rank_is_named_as_the_cause(kiln, tmp_path):
+@pytest.mark.parametrize("shape", ["2x6x6", "1x6x6x2"])
+def test_an_input_of_another_shape_is_named_as_the_cause(kiln, tmp_path, shape):
     files = write(tmp_path, {"a.prototxt": prototxt(), "a.caffemodel": STORED})
-    message = kiln("inspect", *files, "--shape", "2x6x6", cwd=tmp_path, status=2).stderr
-    assert "'x' is given as 2x6x6, but the file has 4 axes" in message
+    message = kiln("inspect", *files, "--shape", shape, cwd=tmp_path, status=2).stderr
+    assert f"'x' is given as {shape}, but the file has 1x2x6x6" in message
+
+
+def test_channels_last_are_named_before_darknets_weights_are_blamed(kiln, tmp_path):
+    files = write(tmp_path, {"a.cfg": CFG, "a.weights": HEADER + bytes(36)})
+    message = kiln("inspect", *files, "--shape", "1x6x6x2", cwd=tmp_path, status=2).stderr
+    assert message.startswith("kiln: 'data' is given as 1x6x6x2, but the file has 1x2x6x6")
 
 
 RESAVED = {

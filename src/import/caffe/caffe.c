@@ -179,8 +179,6 @@ kiln_status kiln_import_caffe(const kiln_import_job *job) {
                                "%s", job->weights.name);
     if (!status)
         status = kiln_annotate(add_network(&c, &layers), "%s", job->model.name);
-    if (c.other_rank)
-        status = kiln_annotate(status, "%s", c.other_rank);
     kiln_caffemodel_free(&c.weights);
     return status;
 }

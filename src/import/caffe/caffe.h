@@ -50,8 +50,6 @@ struct kiln_caffe {
     kiln_caffemodel weights;
     kiln_map shared_blobs;  /* by `param { name }` */
     int64_t declared_batch; /* the first input's, in the file; 0 before that */
-    /* Says which input was given another rank, as a likely cause of errors; or NULL. */
-    const char *other_rank;
     /* The layer being built. */
     const kiln_caffe_layer *layer;
     kiln_tensor **bottoms, **tops;

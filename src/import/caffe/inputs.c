@@ -11,12 +11,10 @@ static kiln_tensor *add_input(kiln_caffe *c, int top, kiln_shape declared) {
     const kiln_shape *chosen = kiln_chosen_shape(c->job->options, name);
     if (!c->declared_batch)
         c->declared_batch = declared.dims[0];
-    if (chosen && declared.rank && chosen->rank != declared.rank)
-        c->other_rank =
-            kiln_arena_printf(c->scratch, "'%s' is given as %s, but the file has %d axes for it",
-                              name, kiln_shape_name(chosen).text, declared.rank);
-    if (chosen)
+    if (chosen) {
+        kiln_note_other_shape(c->job, name, *chosen, declared);
         return kiln_add_input(c->b, name, KILN_FLOAT32, *chosen);
+    }
     if (!declared.rank)
         return kiln_builder_fail(
             c->b, "the file does not give the size of '%s'; pass it as --shape %s=NxCxHxW", name,

@@ -74,7 +74,8 @@ static const layer_kind *find_kind(const char *name) {
     return NULL;
 }
 
-static kiln_status add_input(kiln_darknet *d, const kiln_import_options *options) {
+static kiln_status add_input(kiln_darknet *d, const kiln_import_job *job) {
+    const kiln_import_options *options = job->options;
     if (strcmp(d->section->name, "net") != 0 && strcmp(d->section->name, "network") != 0)
         return kiln_fail(KILN_BAD_INPUT,
                          "the first section is [%.60s], but a Darknet model starts with [net]",
@@ -92,6 +93,8 @@ static kiln_status add_input(kiln_darknet *d, const kiln_import_options *options
                          kiln_shape_name(chosen).text);
     if (!chosen && !shape.dims[1])
         return kiln_fail(KILN_BAD_INPUT, "[net] must give the input's width, height and channels");
+    if (chosen && shape.dims[1])
+        kiln_note_other_shape(job, input_name, *chosen, shape);
     d->layers[-1].output = kiln_add_input(d->b, input_name, KILN_FLOAT32, chosen ? *chosen : shape);
     kiln_picture_recipe *picture = &d->b->graph->metadata.picture;
     *picture = (kiln_picture_recipe){.darknet_sampling = true, .scale = 1.0f / 255};
@@ -151,7 +154,7 @@ static kiln_status add_network(kiln_darknet *d, const kiln_import_job *job) {
         return kiln_no_memory();
     d->layers = layers + 1;
     d->section = &cfg.items[0];
-    KILN_TRY(kiln_annotate(add_input(d, job->options), "line %d", d->section->line));
+    KILN_TRY(kiln_annotate(add_input(d, job), "line %d", d->section->line));
     for (d->index = 0; d->index < cfg.count - 1; d->index++) {
         d->section = &cfg.items[d->index + 1];
         KILN_TRY(kiln_annotate(add_layer(d), "line %d: layer %d [%.60s]", d->section->line,
