@@ -20,12 +20,8 @@ static kiln_status report_classes(kiln_picture_job *job, const kiln_item *item) 
     kiln_classes classes = item->findings.classes;
     kiln_json json = {0};
     cJSON *root = kiln_item_json(job, item, &json), *array = kiln_json_array(&json, root, "top");
-    for (const kiln_class *best = classes.items; best < classes.items + classes.count; best++) {
-        cJSON *object = kiln_json_object(&json, array, NULL);
-        kiln_json_number(&json, object, "class_id", best->class_id);
-        kiln_json_string(&json, object, "label", best->label);
-        kiln_json_float(&json, object, "score", best->score);
-    }
+    for (const kiln_class *best = classes.items; best < classes.items + classes.count; best++)
+        kiln_json_class(&json, array, *best);
     return kiln_json_list_add(&job->report, &json);
 }
 

@@ -34,10 +34,8 @@ static kiln_status report_boxes(kiln_picture_job *job, const kiln_item *item) {
     kiln_json json = {0};
     cJSON *root = kiln_item_json(job, item, &json), *array = kiln_json_array(&json, root, "boxes");
     for (const kiln_box *box = boxes.items; box < boxes.items + boxes.count; box++) {
-        cJSON *object = kiln_json_object(&json, array, NULL);
-        kiln_json_number(&json, object, "class_id", box->class_id);
-        kiln_json_string(&json, object, "label", box->label);
-        kiln_json_float(&json, object, "score", box->score);
+        cJSON *object =
+            kiln_json_class(&json, array, (kiln_class){box->class_id, box->label, box->score});
         kiln_json_float(&json, object, "x", box->x);
         kiln_json_float(&json, object, "y", box->y);
         kiln_json_float(&json, object, "w", box->width);

@@ -38,8 +38,9 @@ static void append_picture_count(const evaluation *state, kiln_text *text) {
 }
 
 static void report_classifier(const evaluation *state, kiln_json *json, kiln_text *text) {
-    double count = (double)state->job.finished, top1 = (double)state->top1 / count,
-           top5 = (double)state->top5 / count;
+    double count = (double)state->job.finished;
+    double top1 = (double)state->top1 / count;
+    double top5 = (double)state->top5 / count;
     kiln_json_number(json, json->root, "top1", top1);
     kiln_json_number(json, json->root, "top5", top5);
     append_picture_count(state, text);

@@ -57,6 +57,14 @@ void kiln_json_float(kiln_json *json, cJSON *parent, const char *key, float valu
     kiln_json_number(json, parent, key, round(value * unit) / unit);
 }
 
+cJSON *kiln_json_class(kiln_json *json, cJSON *array, kiln_class found) {
+    cJSON *object = kiln_json_object(json, array, NULL);
+    kiln_json_number(json, object, "class_id", found.class_id);
+    kiln_json_string(json, object, "label", found.label);
+    kiln_json_float(json, object, "score", found.score);
+    return object;
+}
+
 /* ---- Operands ---- */
 
 /* The second operand is the weights if it is named as such, or if the model lacks them and it is

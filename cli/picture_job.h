@@ -73,5 +73,7 @@ static inline const char *kiln_pictures_word(int64_t count) {
 
 /* A float in JSON, without the noise of its last digits as a double. */
 void kiln_json_float(kiln_json *json, cJSON *parent, const char *key, float value);
+/* Appends an object with the class, its label and its score. */
+cJSON *kiln_json_class(kiln_json *json, cJSON *array, kiln_class found);
 
 #endif

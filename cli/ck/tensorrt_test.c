@@ -39,8 +39,8 @@ static void judge(test *state, const char *path, kiln_classes classes, kiln_json
         kiln_say("%s: is not in %s, so it does not count", path, kiln_ck_text(VAL_TXT, ""));
         return;
     }
-    bool is_top1 = kiln_is_in_top(classes, truth->class_id, 1),
-         is_top5 = kiln_is_in_top(classes, truth->class_id, 5);
+    bool is_top1 = kiln_is_in_top(classes, truth->class_id, 1);
+    bool is_top5 = kiln_is_in_top(classes, truth->class_id, 5);
     state->judged++;
     state->top1 += is_top1;
     state->top5 += is_top5;

@@ -61,6 +61,7 @@ static kiln_status run(runner *self, const kiln_image *const *images, int count,
     for (int i = 0; i < count; i++)
         if (!images || !images[i])
             return kiln_fail(KILN_BAD_ARGUMENT, "image %d is NULL", i);
+    KILN_TRY(kiln_device_check_not_lost(self->pipeline->device));
     if (!(*out_findings = KILN_NEW(&self->results, kiln_findings, count)))
         return kiln_no_memory();
     for (int first = 0, slots; first < count; first += slots) {

@@ -47,13 +47,14 @@ static bool make_grid(kiln_arena *arena, const kiln_candidate *boxes, int count,
         x = widened(x, box->x, box->width);
         y = widened(y, box->y, box->height);
     }
-    *cells = (grid){side, divided(x, side), divided(y, side), KILN_NEW(arena, int, side *side + 1),
+    int cell_count = side * side;
+    *cells = (grid){side, divided(x, side), divided(y, side), KILN_NEW(arena, int, cell_count + 1),
                     KILN_NEW(arena, int, count)};
     if (!cells->starts || !cells->members)
         return false;
     for (int i = 0; i < count; i++)
         cells->starts[cell_of(cells, &boxes[i])]++;
-    for (int cell = 1; cell <= side * side; cell++)
+    for (int cell = 1; cell <= cell_count; cell++)
         cells->starts[cell] += cells->starts[cell - 1];
     for (int i = count - 1; i >= 0; i--)
         cells->members[--cells->starts[cell_of(cells, &boxes[i])]] = i;

@@ -86,8 +86,8 @@ static kiln_status match_categories(kiln_dataset *dataset, const table *categori
 
 static kiln_status read_annotation(kiln_arena *arena, const cJSON *annotation, const table *images,
                                    const table *categories) {
-    record *image = find(images, annotation, "image_id"),
-           *category = find(categories, annotation, "category_id");
+    record *image = find(images, annotation, "image_id");
+    record *category = find(categories, annotation, "category_id");
     if (!image || !category)
         return kiln_fail(KILN_BAD_INPUT, "its %s is not listed",
                          image ? "category_id" : "image_id");

@@ -136,8 +136,8 @@ kiln_onnx_head kiln_recognize_onnx_head(const kiln_graph *graph, const kiln_visi
     /* One box for each cell, with an objectness, is YOLOX's layout. Its boxes are not decoded. */
     if (classes < 1 || boxes < 1 || (has_objectness && is_cells && !is_anchors))
         return KILN_ONNX_NO_HEAD;
-    int named = graph->metadata.labels.count,
-        extra = named && named < classes ? classes - named : 0;
+    int named = graph->metadata.labels.count;
+    int extra = named && named < classes ? classes - named : 0;
     if (!may_pass_over(graph, extra))
         return KILN_ONNX_NO_HEAD;
     classes -= extra;

@@ -46,8 +46,8 @@ static kiln_tensor *keep_last_likely(kiln_builder *b, kiln_tensor *scores) {
 
 kiln_tensor *kiln_emit_most_specific(kiln_builder *b, kiln_tensor *head, int anchors,
                                      float threshold) {
-    int64_t entries = head->shape.dims[3] / anchors,
-            classes = b->graph->metadata.class_parents.count;
+    int64_t entries = head->shape.dims[3] / anchors;
+    int64_t classes = b->graph->metadata.class_parents.count;
     int64_t coords = entries - classes - 1;
     kiln_tensor *rows = kiln_emit_reshape(
         b, head, KILN_SHAPE(kiln_shape_elements(&head->shape) / entries, entries));

@@ -104,8 +104,8 @@ static kiln_status turn_upright(const kiln_image *stored, int orientation, kiln_
         orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
     bool reads_upwards =
         orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-    int width = transposes ? stored->height : stored->width,
-        height = transposes ? stored->width : stored->height;
+    int width = transposes ? stored->height : stored->width;
+    int height = transposes ? stored->width : stored->height;
     KILN_TRY(kiln_image_create(width, height, out_image));
     ptrdiff_t row = (ptrdiff_t)kiln_image_row_bytes(stored);
     ptrdiff_t along = reads_backwards ? -3 : 3, down = reads_upwards ? -row : row;

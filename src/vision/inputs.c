@@ -126,8 +126,8 @@ static kiln_status add_listed(kiln_arena *arena, const char *list, const kiln_ob
     KILN_TRY(kiln_lines_open(arena, list, &lines));
     for (char *line; (line = kiln_lines_next(&lines));) {
         const char *path = find_listed(arena, list, line);
-        if (path && strchr(line, '#') &&
-            !kiln_path_exists(path)) { /* so it is no part of the name */
+        bool has_comment = path && strchr(line, '#') && !kiln_path_exists(path);
+        if (has_comment) {
             if (line[0] == '#')
                 continue;
             path = find_listed(arena, list, kiln_cut_comment(line));

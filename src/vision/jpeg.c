@@ -71,8 +71,7 @@ static void read_rows(j_decompress_ptr codec, kiln_image *image) {
     }
 }
 
-/* Whether a file that ends early has every scan. Arithmetic coding does not show where one is cut.
- */
+/* For a file that ends early. Arithmetic coding does not show where a scan is cut. */
 static bool has_every_scan(j_decompress_ptr codec) {
     bool is_whole = !codec->arith_code;
     for (int c = 0; c < codec->num_components; c++) {

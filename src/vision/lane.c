@@ -102,8 +102,8 @@ static kiln_candidate from_corners(const float *corners, float width, float heig
 
 static kiln_status gather_rows(const kiln_pipeline *pipeline, const kiln_array *output, int slot,
                                kiln_arena *arena, candidate_list *list) {
-    int64_t length = output->shape.dims[output->shape.rank - 1],
-            count = output->shape.dims[output->shape.rank - 2];
+    int64_t length = output->shape.dims[output->shape.rank - 1];
+    int64_t count = output->shape.dims[output->shape.rank - 2];
     bool is_ssd = pipeline->form == KILN_RESULT_SSD_ROWS; /* whose rows each name their picture */
     const float *row = (const float *)output->data + (is_ssd ? 0 : slot * count * length);
     float width = (float)pipeline->info.width, height = (float)pipeline->info.height;

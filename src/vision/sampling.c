@@ -42,8 +42,8 @@ static kiln_tap make_tap(const axis *a, int64_t first, double first_weight, doub
 }
 
 static kiln_tap centred_tap(const axis *a, int64_t index) {
-    double at = fmax(((double)index + 0.5) * a->source / (double)a->fitted - 0.5, 0),
-           fraction = at - floor(at);
+    double at = fmax(((double)index + 0.5) * a->source / (double)a->fitted - 0.5, 0);
+    double fraction = at - floor(at);
     return make_tap(a, (int64_t)at, 1 - fraction, fraction);
 }
 
@@ -53,8 +53,8 @@ static kiln_tap darknet_tap(const axis *a, int64_t index) {
     bool is_last = index == a->fitted - 1;
     if (is_last && (!a->is_vertical || index == 0))
         return make_tap(a, a->source - 1, 1, 0);
-    float at = (float)index * ((float)(a->source - 1) / (float)(a->fitted - 1)),
-          fraction = at - floorf(at);
+    float at = (float)index * ((float)(a->source - 1) / (float)(a->fitted - 1));
+    float fraction = at - floorf(at);
     return make_tap(a, (int64_t)at, 1 - fraction, is_last ? 0 : fraction);
 }
 
@@ -68,8 +68,8 @@ static kiln_axis_map place_axis(const kiln_sampler *sampler, const axis *a, kiln
             taps[i] = sampler->aligns_corners ? darknet_tap(a, index) : centred_tap(a, index);
     }
     /* Darknet maps boxes back by exactly half the margin, even where it rounded that down. */
-    double shift = sampler->aligns_corners ? (double)spare / 2 : (double)margin,
-           scale = a->source / (double)a->fitted;
+    double shift = sampler->aligns_corners ? (double)spare / 2 : (double)margin;
+    double scale = a->source / (double)a->fitted;
     return (kiln_axis_map){(float)scale, (float)(a->start - shift * scale)};
 }
 
@@ -136,8 +136,8 @@ static void sample_run(const uint8_t *pixels, kiln_tap row, const column_run *ru
         corners[2][i] = load_pixel(lower + run->first[i]);
         corners[3][i] = load_pixel(lower + run->second[i]);
     }
-    float upper_weight = (float)row.first_weight / KILN_TAP_ONE,
-          lower_weight = (float)row.second_weight / KILN_TAP_ONE;
+    float upper_weight = (float)row.first_weight / KILN_TAP_ONE;
+    float lower_weight = (float)row.second_weight / KILN_TAP_ONE;
     for (int c = 0; c < 3; c++)
         for (int i = 0; i < RUN; i++) {
             float left = upper_weight * channel_of(corners[0][i], c) +

@@ -32,8 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     return 0;
 }
 
-/* Half of the mutations are libFuzzer's own. The others change the first file or what follows it.
- */
+/* Half of the mutations are libFuzzer's own. The others change the first file, or the rest. */
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t most, unsigned seed) {
     static const char separator[] = KILN_FUZZ_SEPARATOR;
     if (rand_r(&seed) % 2)

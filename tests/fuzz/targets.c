@@ -44,8 +44,7 @@ static kiln_status copy_to_blob(const kiln_memory_file *file, kiln_blob **out_bl
 
 /* ---- Models ---- */
 
-/* `roles` says what the parts are, in order, and ends with a NULL name. Empty parts are left out.
- */
+/* `roles` says what each part is, and ends with a NULL name. Empty parts are left out. */
 static kiln_status try_source(const files *parts, const kiln_source_file *roles) {
     kiln_source_file present[MAX_FILES] = {0};
     int count = 0;

@@ -36,8 +36,8 @@ static void suppression_equals_comparing_every_pair(void **state) {
     for (uint32_t seed = 0; seed < 20; seed++) {
         int total = 2 + (int)seed * 70, count = total, kept = 0;
         float threshold = thresholds[seed % KILN_COUNT_OF(thresholds)], spread = seed % 2 ? 3 : 50;
-        kiln_candidate *boxes = random_boxes(seed, total, 0.03f, spread),
-                       *expected = random_boxes(seed, total, 0.03f, spread);
+        kiln_candidate *boxes = random_boxes(seed, total, 0.03f, spread);
+        kiln_candidate *expected = random_boxes(seed, total, 0.03f, spread);
         for (int i = 0; i < total; i++) {
             int other = 0;
             while (other < kept && iou(&expected[other], &expected[i]) <= threshold)
@@ -101,8 +101,7 @@ static void a_classifier_takes_any_count_of_pixel_buffers(void **state) {
 
 static void a_detector_gives_boxes_in_the_whole_pictures_pixels(void **state) {
     (void)state;
-    /* A black picture makes every entry 0: a box of the anchor's size in the middle, scoring 1/4.
-     */
+    /* Black makes every entry 0: a box of the anchor's size in the middle, scoring 1/4. */
     kiln_model *model =
         model_of("[net]\nwidth=8\nheight=8\nchannels=3\n[avgpool]\n[route]\nlayers=0,0\n"
                  "[yolo]\nclasses=1\nanchors=4,2");

@@ -93,8 +93,8 @@ static kiln_tensor *add_convolution(kiln_caffe *c, kiln_block settings, const co
                           conv->attrs.groups, (int)conv->channels, (int)conv->outputs);
     if (c->b->status)
         return c->bottoms[0];
-    kiln_tensor *weights = take_filters(c, settings, conv),
-                *bias = take_bias(c, settings, conv->outputs);
+    kiln_tensor *weights = take_filters(c, settings, conv);
+    kiln_tensor *bias = take_bias(c, settings, conv->outputs);
     for (int i = 0; i < c->layer->top_count; i++) {
         if (!kiln_shape_equal(&c->bottoms[i]->shape, &c->bottoms[0]->shape))
             return kiln_builder_fail(c->b, "its bottoms differ in shape");

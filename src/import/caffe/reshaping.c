@@ -108,8 +108,8 @@ kiln_tensor *kiln_caffe_reshape(kiln_caffe *c, kiln_block settings, kiln_tensor 
 }
 
 kiln_tensor *kiln_caffe_flatten(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
-    int first = kiln_block_axis(settings, "axis", 1, x),
-        last = kiln_block_axis(settings, "end_axis", -1, x);
+    int first = kiln_block_axis(settings, "axis", 1, x);
+    int last = kiln_block_axis(settings, "end_axis", -1, x);
     if (last < first)
         return kiln_builder_fail(c->b, "end_axis comes before axis");
     kiln_shape merged = KILN_SHAPE(kiln_shape_span(&x->shape, first, last + 1));

@@ -109,8 +109,9 @@ kiln_tensor *kiln_caffe_pooling(kiln_caffe *c, kiln_block settings, kiln_tensor 
 
 /* SegNet's layer: each value goes back to where a Pooling's mask found it. */
 static kiln_tensor *unpool(kiln_caffe *c, kiln_block settings, kiln_tensor *x, kiln_tensor *mask) {
-    int scale[2], size[2],
-        trim[2] = {kiln_block_bool(settings, "pad_out_h", false),
+    int scale[2];
+    int size[2];
+    int trim[2] = {kiln_block_bool(settings, "pad_out_h", false),
                    kiln_block_bool(settings, "pad_out_w", false)};
     kiln_caffe_read_pair(settings, "scale", "scale", 2, scale);
     kiln_caffe_read_pair(settings, "upsample", "upsample", 0, size);
@@ -139,8 +140,8 @@ kiln_tensor *kiln_caffe_upsample(kiln_caffe *c, kiln_block settings, kiln_tensor
 
 /* Which keys are present decides. */
 static int64_t interp_size(kiln_caffe *c, kiln_block settings, int axis, int64_t in) {
-    int shrink = kiln_block_int(settings, "shrink_factor", 0, 1),
-        zoom = kiln_block_int(settings, "zoom_factor", 0, 1);
+    int shrink = kiln_block_int(settings, "shrink_factor", 0, 1);
+    int zoom = kiln_block_int(settings, "zoom_factor", 0, 1);
     int stated[] = {kiln_block_int(settings, "height", 0, 0),
                     kiln_block_int(settings, "width", 0, 0)};
     if (c->layer->bottom_count == 2)

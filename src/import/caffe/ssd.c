@@ -43,8 +43,8 @@ static int read_ratios(kiln_block settings, float ratios[MAX_RATIOS]) {
 static kiln_status read_sizes(kiln_caffe *c, kiln_block settings, prior_sizes *sizes) {
     float ratios[MAX_RATIOS];
     int ratio_count = read_ratios(settings, ratios);
-    int min_count = kiln_block_count(settings, "min_size"),
-        max_count = kiln_block_count(settings, "max_size");
+    int min_count = kiln_block_count(settings, "min_size");
+    int max_count = kiln_block_count(settings, "max_size");
     if (!min_count || min_count > MAX_SIZES || (max_count && max_count != min_count))
         return kiln_fail(KILN_BAD_INPUT, "needs 1 to %d min_size, and as many max_size or none",
                          MAX_SIZES);
@@ -94,8 +94,8 @@ static prior_grid read_grid(kiln_caffe *c, kiln_block settings, const kiln_tenso
 
 static void write_corners(const prior_grid *grid, int64_t cell, prior_size size, float corners[4]) {
     int64_t row = cell / grid->cells[1], column = cell % grid->cells[1];
-    float x = ((float)column + grid->offset) * grid->step[1],
-          y = ((float)row + grid->offset) * grid->step[0];
+    float x = ((float)column + grid->offset) * grid->step[1];
+    float y = ((float)row + grid->offset) * grid->step[0];
     corners[0] = (x - size.width / 2) / grid->image[1];
     corners[1] = (y - size.height / 2) / grid->image[0];
     corners[2] = (x + size.width / 2) / grid->image[1];

@@ -11,8 +11,8 @@ static kiln_tensor *square(kiln_builder *b, kiln_tensor *x) {
 
 kiln_tensor *kiln_caffe_lrn(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
     int size = kiln_block_int(settings, "local_size", 5, 1);
-    float alpha = kiln_block_float(settings, "alpha", 1),
-          beta = kiln_block_float(settings, "beta", 0.75f);
+    float alpha = kiln_block_float(settings, "alpha", 1);
+    float beta = kiln_block_float(settings, "beta", 0.75f);
     float bias = kiln_block_float(settings, "k", 1);
     if (size % 2 == 0)
         kiln_builder_fail(c->b, "local_size: %d is not odd", size);
@@ -67,8 +67,8 @@ kiln_tensor *kiln_caffe_normalize(kiln_caffe *c, kiln_block settings, kiln_tenso
 
 kiln_tensor *kiln_caffe_argmax(kiln_caffe *c, kiln_block settings, kiln_tensor *x) {
     kiln_builder *b = c->b;
-    bool has_axis = kiln_block_has(settings, "axis"),
-         gives_values = kiln_block_bool(settings, "out_max_val", false);
+    bool has_axis = kiln_block_has(settings, "axis");
+    bool gives_values = kiln_block_bool(settings, "out_max_val", false);
     kiln_attrs attrs = {.top_k = {has_axis ? kiln_block_axis(settings, "axis", 0, x) : 1,
                                   kiln_block_int(settings, "top_k", 1, 1), .last_wins = true}};
     kiln_shape in = x->shape;

@@ -47,12 +47,14 @@ static void read_nms_kind(kiln_darknet *d) {
     d->b->graph->metadata.nms_distance_power = power;
 }
 
-/* `attrs.entries` starts as the count before the classes. */
-static kiln_tensor *anchored_head(kiln_darknet *d, kiln_head head, kiln_yolo_attrs attrs) {
+/* Each of x, y, w and h takes `stride` entries, of which it is the first. All but w and h get a
+ * sigmoid, unless the head squares its sizes: then the layer before has given them all one. */
+static kiln_tensor *anchored_head(kiln_darknet *d, kiln_head head, int stride) {
     kiln_tensor *x = kiln_darknet_read_image(d, d->index - 1);
     head.classes = kiln_darknet_int(d, "classes", 20, 0);
-    attrs.entries += head.classes;
-    attrs.scale_xy = kiln_darknet_float(d, "scale_x_y", 1);
+    uint32_t centre = 1U | 1U << stride, size = centre << 2 * stride;
+    kiln_yolo_attrs attrs = {4 * stride + 1 + head.classes, head.squares_size ? 0 : ~size, centre,
+                             kiln_darknet_float(d, "scale_x_y", 1)};
     read_anchors(d, x, attrs.entries, &head);
     read_nms_kind(d);
     add_head(d, head);
@@ -60,31 +62,18 @@ static kiln_tensor *anchored_head(kiln_darknet *d, kiln_head head, kiln_yolo_att
 }
 
 kiln_tensor *kiln_darknet_yolo(kiln_darknet *d) {
-    enum {
-        X = 1 << 0,
-        Y = 1 << 1,
-        W = 1 << 2,
-        H = 1 << 3
-    };
-    bool new_coords = kiln_darknet_flag(d, "new_coords");
-    return anchored_head(d, (kiln_head){KILN_HEAD_YOLO, .squares_size = new_coords},
-                         (kiln_yolo_attrs){5, new_coords ? 0 : ~(uint32_t)(W | H), X | Y});
+    kiln_head head = {KILN_HEAD_YOLO, .squares_size = kiln_darknet_flag(d, "new_coords")};
+    return anchored_head(d, head, 1);
 }
 
 kiln_tensor *kiln_darknet_gaussian_yolo(kiln_darknet *d) {
-    enum {
-        X = 1 << 0,
-        Y = 1 << 2,
-        W = 1 << 4,
-        H = 1 << 6
-    };
     const char *point = kiln_darknet_text(d, "yolo_point", "center");
     kiln_head head = {KILN_HEAD_GAUSSIAN};
     if (strcmp(point, "left_top") == 0)
         head.point_offset = 0.5f;
     else if (strcmp(point, "right_bottom") == 0)
         head.point_offset = -0.5f;
-    return anchored_head(d, head, (kiln_yolo_attrs){9, ~(uint32_t)(W | H), X | Y});
+    return anchored_head(d, head, 2);
 }
 
 kiln_tensor *kiln_darknet_region(kiln_darknet *d) {

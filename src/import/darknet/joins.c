@@ -97,8 +97,10 @@ static kiln_tensor *extend_with_zeros(kiln_builder *b, kiln_tensor *x, kiln_shap
 /* The reverse of `sample`, with zeros in the other cells. */
 static kiln_tensor *spread(kiln_builder *b, kiln_tensor *x, kiln_shape shape, int64_t step) {
     if (step > 1) {
-        int64_t n = x->shape.dims[0], c = x->shape.dims[1], h = x->shape.dims[2],
-                w = x->shape.dims[3];
+        int64_t n = x->shape.dims[0];
+        int64_t c = x->shape.dims[1];
+        int64_t h = x->shape.dims[2];
+        int64_t w = x->shape.dims[3];
         x = kiln_emit_reshape(b, x, KILN_SHAPE(n * c * h, 1, w, 1));
         x = extend_with_zeros(b, x, KILN_SHAPE(n * c * h, step, w, step));
         x = kiln_emit_reshape(b, x, KILN_SHAPE(n, c, h * step, w * step));

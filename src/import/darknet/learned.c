@@ -165,8 +165,8 @@ kiln_tensor *kiln_darknet_batchnorm(kiln_darknet *d) {
 }
 
 kiln_tensor *kiln_darknet_implicit(kiln_darknet *d) {
-    int filters = kiln_darknet_int(d, "filters", 128, 1),
-        atoms = kiln_darknet_int(d, "atoms", 1, 1);
+    int filters = kiln_darknet_int(d, "filters", 128, 1);
+    int atoms = kiln_darknet_int(d, "atoms", 1, 1);
     kiln_tensor *values = kiln_darknet_take_weights(d, KILN_SHAPE(1, filters, atoms, 1));
     int64_t batch = d->layers[-1].output->shape.dims[0];
     kiln_attrs attrs = {.shape = KILN_SHAPE(batch, filters, atoms, 1)};
