@@ -32,6 +32,17 @@ class Class(NamedTuple):
     score: float
 
 
+def as_pixels(source: Any) -> NDArray[Any]:
+    """The array of one of Pillow's images may hold palette indices, or colours other than RGB."""
+    if getattr(source, "mode", None) in ("1", "P", "PA", "LA", "CMYK", "YCbCr", "HSV", "LAB"):
+        source = source.convert("RGB")
+    pixels = np.asarray(source)
+    if pixels.dtype == object:
+        raise TypeError(f"a picture is a path, bytes or an array, not {type(source).__name__}")
+    has_alpha = pixels.shape[2:] == (4,)
+    return np.ascontiguousarray(pixels[..., :3] if has_alpha else pixels)
+
+
 def copy_pixels(pixels: NDArray[Any], channels: str) -> tuple[Handle, int, int]:
     if channels not in ("rgb", "bgr"):
         raise ValueError(f"channels is '{channels}', but must be one of: rgb, bgr")
@@ -45,7 +56,7 @@ def copy_pixels(pixels: NDArray[Any], channels: str) -> tuple[Handle, int, int]:
 class Image:
     """A decoded, upright picture: from a file, its bytes, or uint8 pixels of HxWx3 or HxW.
 
-    `channels` is the order of an array's colours. OpenCV's is "bgr".
+    `channels` is the order of an array's colours. OpenCV's is "bgr". A fourth one is ignored.
     """
 
     def __init__(self, source: Source, channels: Literal["rgb", "bgr"] = "rgb") -> None:
@@ -54,7 +65,7 @@ class Image:
         elif isinstance(source, bytes | bytearray | memoryview):
             row = _native.decode_image(source)
         else:
-            row = copy_pixels(np.ascontiguousarray(source), channels)
+            row = copy_pixels(as_pixels(source), channels)
         self._handle, self.width, self.height = row
 
 

@@ -108,11 +108,23 @@ static kiln_status write_file(const writer *w, kiln_text *manifest, const char *
     return kiln_output_file_commit(&file);
 }
 
+/* An engine file may replace the one that the model came from, whose parts its files are. */
+static kiln_status protect_files(const kiln_source *source, const char *path) {
+    for (int i = 0; i < kiln_source_file_count(source); i++) {
+        const kiln_blob *bytes = kiln_source_file_at(source, i).bytes;
+        if (!bytes->parent && kiln_blob_maps(bytes, path))
+            return kiln_fail(KILN_BAD_ARGUMENT, "%s is part of the model, and would be overwritten",
+                             path);
+    }
+    return NULL;
+}
+
 kiln_status kiln_engine_save(const kiln_engine *engine, const kiln_model *model, const char *path) {
     KILN_NEED(engine);
     KILN_NEED(model);
     KILN_NEED(path);
     KILN_TRY(kiln_model_check_files(model));
+    KILN_TRY(protect_files(model->source, path));
     if (strcmp(engine->name, model->name) != 0)
         return kiln_fail(KILN_BAD_ARGUMENT, "the engine was built from %s, not from %s",
                          engine->name, model->name);

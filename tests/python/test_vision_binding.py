@@ -67,11 +67,15 @@ def test_an_engine_keeps_its_labels_and_preprocessing(
     assert [box.score for box in boxes] == [box.score for box in direct]
 
 
-def test_a_model_that_was_rewritten_is_not_read(detector_files, picture, tmp_path):
+def test_a_models_file_is_neither_replaced_nor_read_once_rewritten(
+    detector_files, picture, tmp_path
+):
     model, weights = detector_files
     copy = tmp_path / weights.name
     copy.write_bytes(weights.read_bytes())
     engine = kiln.Engine(model, copy, **OPTIONS)
+    with pytest.raises(kiln.Error, match="would be overwritten"):
+        engine.save(copy)
     copy.write_bytes(b"")
     with pytest.raises(kiln.Error, match="rewritten"):
         engine.detect(picture)
@@ -93,6 +97,13 @@ def test_takes_paths_bytes_and_arrays(detector_files, picture, pixels):
     assert detect([]) == []
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "CMYK", "HSV"])
+def test_takes_pillows_images_by_their_colours(detector_files, pixels, mode):
+    detect = kiln.Detector(*detector_files, **OPTIONS)
+    image = PIL.Image.fromarray(pixels).convert(mode)
+    assert detect(image) == detect(np.asarray(image.convert("RGB")))
+
+
 def test_describes_itself(detector_files):
     detect = kiln.Detector(*detector_files, batch=2, **OPTIONS)
     assert (detect.device, detect.batch, detect.labels[:2]) == ("cpu", 2, ["0", "1"])
@@ -110,6 +121,8 @@ def test_refuses_what_is_no_picture(pixels, tmp_path):
         kiln.Image(tmp_path / "absent.jpg")
     with pytest.raises(kiln.Error):
         kiln.Image(b"<html>")
+    with pytest.raises(TypeError, match="not NoneType"):
+        kiln.Image(None)
     for wrong in (pixels / 255, pixels.transpose(2, 0, 1), pixels[0, 0]):
         with pytest.raises(ValueError, match="uint8 of shape HxWx3"):
             kiln.Image(wrong)
