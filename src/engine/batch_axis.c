@@ -1,5 +1,7 @@
 #include "engine/batch_axis.h"
 
+#include "graph/ops.h"
+
 /* In place of an axis: the tensor's elements draw on several pictures. */
 #define MIXED (-2)
 
@@ -38,38 +40,10 @@ static int axis_after_gather(const kiln_node *node, const int *axes) {
 
 /* For operators that keep their axes in place: whether they work across this one. */
 static bool works_across(const kiln_node *node, const int *axes, int axis) {
-    const kiln_attrs *attrs = &node->attrs;
-    const kiln_shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
-    switch (node->op) {
-    case KILN_OP_ACTIVATION:
-    case KILN_OP_AFFINE:
-    case KILN_OP_BINARY:
-    case KILN_OP_WHERE:
-    case KILN_OP_CAST:
-    case KILN_OP_COPY:
-        return false;
-    case KILN_OP_MATMUL:
-        return axis == to->rank - 1 ||
-               (axis == to->rank - 2 && axis_of(node->inputs[1], axes) != KILN_NO_BATCH_AXIS);
-    case KILN_OP_REDUCE:
-        return attrs->reduce.axes >> axis & 1;
-    case KILN_OP_NORMALIZE:
-        return attrs->normalize.axes >> axis & 1;
-    case KILN_OP_SOFTMAX:
-        return attrs->softmax.axis == axis;
-    case KILN_OP_TOP_K:
-        return attrs->top_k.axis == axis;
-    case KILN_OP_CONCAT:
-    case KILN_OP_GATHER_ELEMENTS:
-        return attrs->axis == axis;
-    case KILN_OP_SLICE:
-        return attrs->slice.step[axis] != 1 || from->dims[axis] != to->dims[axis];
-    case KILN_OP_PAD:
-    case KILN_OP_TILE:
-        return from->dims[axis] != to->dims[axis];
-    default: /* the operators on N, C, H, W */
-        return axis != 0;
-    }
+    const kiln_op_info *info = kiln_op_info_of(node->op);
+    bool is_summed_over = node->op == KILN_OP_MATMUL &&
+                          axis_of(node->inputs[1], axes) == node->inputs[1]->shape.rank - 2;
+    return is_summed_over || !info->separate_axes || !(info->separate_axes(node) >> axis & 1);
 }
 
 static int axis_of_result(const kiln_node *node, const int *axes, int batch) {

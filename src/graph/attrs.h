@@ -22,6 +22,7 @@ typedef enum kiln_op {
     KILN_OP_UNPOOL,           /* x, int32 indices; scatters into zeros, the last writer winning */
     KILN_OP_RESIZE,           /* x of rank 4 */
     KILN_OP_GRID_SAMPLE,      /* x, grid [N][out h][out w][2], as across and down */
+    KILN_OP_ROI_ALIGN,        /* x, boxes [R][4], their int32 images [R]; gives [R][C][h][w] */
     KILN_OP_ACTIVATION,       /* x; the function is the node's activation */
     KILN_OP_AFFINE,           /* kiln_affine_slot; x * scale + shift along axis 1 */
     KILN_OP_BINARY,           /* a, b of equal rank and type; dimensions of 1 broadcast */
@@ -99,9 +100,11 @@ typedef enum kiln_activation_kind {
     KILN_ACT_ABS,
     KILN_ACT_FLOOR,
     KILN_ACT_CEIL,
+    KILN_ACT_ROUND, /* a half goes to the even side */
     KILN_ACT_ERF,
     KILN_ACT_SIN,
     KILN_ACT_COS,
+    KILN_ACT_ATAN,
     KILN_ACT_COUNT
 } kiln_activation_kind;
 
@@ -153,12 +156,21 @@ typedef struct kiln_grid_sample_attrs {
     bool repeats_edge;   /* else there are zeros outside */
 } kiln_grid_sample_attrs;
 
+/* A box is left, top, right and bottom. It is cut into bins, and each gives the mean of its
+ * samples. An image number that is out of range is clamped. */
+typedef struct kiln_roi_align_attrs {
+    int size[2];
+    int samples;     /* along each side of a bin; with 0, its size in cells, rounded up */
+    float scale;     /* from a box's units to cells */
+    bool is_centred; /* cell i has its centre at i + 0.5; else at i, and no box is under one cell */
+} kiln_roi_align_attrs;
+
 typedef enum kiln_binary_kind {
     KILN_BINARY_ADD,
     KILN_BINARY_SUB,
     KILN_BINARY_MUL,
     KILN_BINARY_DIV, /* integers round towards zero */
-    KILN_BINARY_MAX,
+    KILN_BINARY_MAX, /* this and the next keep NaN, unlike a reduction or a pool */
     KILN_BINARY_MIN,
     KILN_BINARY_POW,
     KILN_BINARY_MOD,   /* with the divisor's sign */
@@ -259,6 +271,7 @@ typedef union kiln_attrs {
     kiln_pool_attrs pool; /* POOL, POOL_INDEX */
     kiln_resize_attrs resize;
     kiln_grid_sample_attrs grid_sample;
+    kiln_roi_align_attrs roi_align;
     kiln_binary_kind binary;
     kiln_dtype cast;
     kiln_yolo_attrs yolo;

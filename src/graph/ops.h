@@ -22,11 +22,15 @@ typedef struct kiln_op_info {
     int required_inputs, input_slots; /* input_slots is 0 for any number */
     int output_count;
     bool takes_activation;
-    bool is_serial; /* `reference` does all its work on the calling thread */
+    bool is_serial;            /* `reference` does all its work on the calling thread */
+    unsigned coordinate_slots; /* bit i: input i holds places, which FP16 is too coarse for */
     /* Checks attributes and inputs, and sets the outputs' shapes and types. */
     kiln_status (*infer)(kiln_node *node);
     /* A multiply-add counts as two. NULL for operators that only move data. */
     int64_t (*flops)(const kiln_node *node);
+    /* Bit i: along axis i, each index of the result depends only on the same index of the inputs.
+     * That lets a small batch run padded. NULL for no axis. */
+    unsigned (*separate_axes)(const kiln_node *node);
     /* The operator's definition: plain loops that sum in double. Includes the activation. */
     kiln_status (*reference)(const kiln_node *node, const kiln_operands *operands);
     /* The working memory of `reference`. NULL for none. */
@@ -45,9 +49,15 @@ static inline bool kiln_is_convolution(const kiln_node *node) {
     return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
 }
 
+static inline bool kiln_holds_coordinates(const kiln_node *node, int slot) {
+    const kiln_op_info *info = kiln_op_info_of(node->op);
+    return slot < info->input_slots && info->coordinate_slots >> slot & 1;
+}
+
 /* Whether an activation turns a rounding error into a whole step. */
 static inline bool kiln_activation_jumps(kiln_activation_kind kind) {
-    return kind == KILN_ACT_THRESHOLD || kind == KILN_ACT_FLOOR || kind == KILN_ACT_CEIL;
+    return kind == KILN_ACT_THRESHOLD || kind == KILN_ACT_FLOOR || kind == KILN_ACT_CEIL ||
+           kind == KILN_ACT_ROUND;
 }
 
 /* The definition of every activation. For KILN_ACT_PRELU, pass the slope as alpha. */

@@ -40,7 +40,11 @@ static kiln_status rewrite_nodes(kiln_rewriter *r, kiln_pass *pass) {
 }
 
 kiln_status kiln_run_pass(kiln_graph *graph, kiln_pass *pass) {
-    kiln_rewriter r = {.graph = graph, .first_new_id = graph->tensors.count};
+    return kiln_run_pass_with(graph, pass, NULL);
+}
+
+kiln_status kiln_run_pass_with(kiln_graph *graph, kiln_pass *pass, const void *user) {
+    kiln_rewriter r = {.graph = graph, .first_new_id = graph->tensors.count, .user = user};
     kiln_status status = rewrite_nodes(&r, pass);
     kiln_arena_free(&r.scratch);
     return status;

@@ -19,12 +19,14 @@ typedef struct kiln_rewriter {
     kiln_arena scratch;
     KILN_LIST(kiln_node *) placed; /* with NULL where a node was moved or removed */
     int first_new_id;              /* tensors from here on were made by this pass */
+    const void *user;
 } kiln_rewriter;
 
 typedef kiln_status kiln_pass(kiln_rewriter *r, kiln_node *node);
 
 /* Takes a linked graph, and leaves it pruned and linked. */
 kiln_status kiln_run_pass(kiln_graph *graph, kiln_pass *pass);
+kiln_status kiln_run_pass_with(kiln_graph *graph, kiln_pass *pass, const void *user);
 
 /* Those of kiln_optimize, in order, and then NULL. */
 extern kiln_pass *const kiln_passes[];

@@ -332,8 +332,7 @@ static kiln_status note_demands(kiln_planner *planner) {
             const kiln_tensor *input = node->inputs[slot];
             if (!input)
                 continue;
-            bool holds_coordinates = node->op == KILN_OP_GRID_SAMPLE && slot == 1;
-            feeds_product[input->id] |= leads_to_product && !holds_coordinates;
+            feeds_product[input->id] |= leads_to_product && !kiln_holds_coordinates(node, slot);
             kiln_layout demand = kiln_plan_demand(planner->plan, node, slot);
             placement_of(planner, input)->is_demanded[demand] = true;
         }

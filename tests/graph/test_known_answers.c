@@ -116,6 +116,20 @@ static void samples_at_a_grid(void **state) {
            2.75, 2);
 }
 
+static void aligns_boxes(void **state) {
+    kiln_builder *b = *state;
+    kiln_tensor *x = one_to_nine(b);
+    kiln_tensor *image = kiln_add_constant(b, KILN_INT32, KILN_SHAPE(1), (int32_t[]){7});
+    kiln_attrs attrs = {.roi_align = {{1, 2}, .samples = 1, .scale = 0.5f}};
+    EXPECT(EMIT(KILN_OP_ROI_ALIGN, &attrs, x, FLOATS(KILN_SHAPE(1, 4), 0, 0, 4, 2), image), 3, 4);
+    /* Of the nine samples across, those at -1 to 3 read 4, 4, 5, 6 and 6. */
+    attrs.roi_align = (kiln_roi_align_attrs){{1, 1}, .scale = 1, .is_centred = true};
+    EXPECT(EMIT(KILN_OP_ROI_ALIGN, &attrs, x, FLOATS(KILN_SHAPE(1, 4), -4, 1, 5, 2), image),
+           25.0 / 9);
+    EXPECT(EMIT(KILN_OP_ROI_ALIGN, &attrs, x, FLOATS(KILN_SHAPE(1, 4), NAN, 0, 1, 1e30f), image),
+           0);
+}
+
 static void activates(void **state) {
     (void)state;
     static const struct {
@@ -147,9 +161,11 @@ static void activates(void **state) {
         {{KILN_ACT_ABS}, -2, 2},
         {{KILN_ACT_FLOOR}, -1.5, -2},
         {{KILN_ACT_CEIL}, -1.5, -1},
+        {{KILN_ACT_ROUND}, -2.5, -2},
         {{KILN_ACT_ERF}, 1, 0.84270079},
         {{KILN_ACT_SIN}, 1, 0.84147098},
         {{KILN_ACT_COS}, 1, 0.54030231},
+        {{KILN_ACT_ATAN}, 1, 0.78539816},
     };
     assert_int_equal(KILN_COUNT_OF(answers), KILN_ACT_COUNT);
     for (size_t i = 0; i < KILN_COUNT_OF(answers); i++)
@@ -267,6 +283,7 @@ int main(void) {
         BUILDER_TEST(pools),
         BUILDER_TEST(resizes),
         BUILDER_TEST(samples_at_a_grid),
+        BUILDER_TEST(aligns_boxes),
         BUILDER_TEST(activates),
         BUILDER_TEST(maps_channels),
         BUILDER_TEST(computes_in_each_type),

@@ -122,6 +122,8 @@ const operator_case elementwise_cases[] = {
     CASE(activation, KILN_ACT_POWER, {2, 17, 3, 3}),
     CASE(activation, KILN_ACT_FLOOR, {1, 32, 4, 5}),
     CASE(activation, KILN_ACT_CEIL, {1, 65, 3, 1}),
+    CASE(activation, KILN_ACT_ROUND, {1, 33, 9, 9}, 256),
+    CASE(activation, KILN_ACT_ATAN, {3, 37}),
 
     /* Far from zero, where a formula with e^x overflows. */
     CASE(activation, KILN_ACT_SIGMOID, {1, 9, 7, 7}, 200),

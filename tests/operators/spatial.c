@@ -1,4 +1,4 @@
-/* Pooling, resizing and SSD's detections. */
+/* Pooling, resizing and sampling. */
 #include "operators/case.h"
 
 typedef struct max_pool_row {
@@ -73,6 +73,23 @@ static void build_grid_sample(case_builder *c, const void *data) {
                              (kiln_tensor *[]){x, grid}, 2));
 }
 
+typedef struct roi_align_row {
+    case_dims in;
+    int boxes;
+    kiln_roi_align_attrs attrs;
+} roi_align_row;
+
+/* Some boxes lie partly outside, and some are inside out. */
+static void build_roi_align(case_builder *c, const void *data) {
+    const roi_align_row *row = data;
+    kiln_tensor *inputs[3] = {case_floats(c, row->in)};
+    inputs[1] = kiln_emit_activation(c->b, case_floats(c, (case_dims){row->boxes, 4}),
+                                     (kiln_activation){KILN_ACT_LINEAR, 16, 8});
+    inputs[2] = case_input(c, KILN_INT32, KILN_SHAPE(row->boxes));
+    kiln_attrs attrs = {.roi_align = row->attrs};
+    case_output(c, kiln_emit(c->b, KILN_OP_ROI_ALIGN, &attrs, inputs, 3));
+}
+
 const operator_case spatial_cases[] = {
     /* Input, window, overhang. */
     CASE(max_pool, {1, 1, 4, 4}, {{2}, {2}}),
@@ -107,5 +124,10 @@ const operator_case spatial_cases[] = {
     CASE(grid_sample, {2, 19, 5, 7}, {2, 9, 4, 2}),
     CASE(grid_sample, {1, 32, 6, 1}, {1, 30, 4, 2}, {.aligns_corners = true}),
     CASE(grid_sample, {1, 3, 4, 4}, {1, 5, 5, 2}, {.repeats_edge = true}),
+
+    /* Input, boxes; bins, samples, scale. */
+    CASE(roi_align, {3, 19, 9, 7}, 20, {{3, 4}, 2, 0.5f}),
+    CASE(roi_align, {1, 32, 12, 13}, 33, {{2, 2}, 0, 1, .is_centred = true}),
+    CASE(roi_align, {2, 3, 2, 3}, 9, {{1, 2}, 0, 2}),
     {0},
 };

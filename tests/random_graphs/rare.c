@@ -71,6 +71,13 @@ static kiln_tensor *sample(kiln_generator *g, kiln_tensor *x) {
     return emit_pair(g, KILN_OP_GRID_SAMPLE, attrs, x, new_input(g, KILN_FLOAT32, shape));
 }
 
+static kiln_tensor *align_boxes(kiln_generator *g, kiln_tensor *x) {
+    kiln_attrs attrs = {.roi_align = {{2, 4}, .samples = kiln_draw(g, 0, 2), .scale = 8}};
+    kiln_tensor *inputs[3] = {x, new_input(g, KILN_FLOAT32, KILN_SHAPE(x->shape.dims[0], 4))};
+    inputs[2] = new_input(g, KILN_INT32, KILN_SHAPE(x->shape.dims[0]));
+    return kiln_emit(kiln_next_layer(g, "align"), KILN_OP_ROI_ALIGN, &attrs, inputs, 3);
+}
+
 static kiln_tensor *interpolate(kiln_generator *g, kiln_tensor *x) {
     kiln_attrs attrs = {.resize = {kiln_draw(g, 0, KILN_RESIZE_CUBIC), .cubic_a = -0.75f}};
     for (int axis = 0; axis < 2; axis++) {
@@ -87,8 +94,8 @@ static kiln_tensor *copy(kiln_generator *g, kiln_tensor *x) {
 }
 
 kiln_tensor *kiln_move_rare(kiln_generator *g, kiln_tensor *x) {
-    static kiln_move *const moves[] = {unshared_conv, unpool, mask,        best,
-                                       gather,        sample, interpolate, copy};
+    static kiln_move *const moves[] = {unshared_conv, unpool,      mask,        best, gather,
+                                       sample,        align_boxes, interpolate, copy};
     x = moves[kiln_draw(g, 0, KILN_COUNT_OF(moves) - 1)](g, x);
     return kiln_one_in(g, 2) ? kiln_move_conv(g, x) : x;
 }

@@ -58,7 +58,7 @@ static kiln_status keep_if_asked(const kiln_gpu_kernel *kernel, const kiln_text 
     snprintf(path, sizeof path, "%s/%016" PRIx64 "-%s", folder,
              XXH3_64bits(source->data, source->length), kernel->file);
     KILN_TRY(kiln_make_folders(folder));
-    return kiln_write_file(path, source->data, source->length);
+    return kiln_write_expendable_file(path, source->data, source->length);
 }
 
 kiln_status kiln_gpu_kernel_source(const kiln_gpu_driver *driver, const kiln_gpu_kernel *kernel,
@@ -128,9 +128,11 @@ static const char *const activation_formulas[KILN_ACT_COUNT] = {
     [KILN_ACT_ABS] = "fabs(v)",
     [KILN_ACT_FLOOR] = "floor(v)",
     [KILN_ACT_CEIL] = "ceil(v)",
+    [KILN_ACT_ROUND] = "rint(v)",
     [KILN_ACT_ERF] = "erf(v)",
     [KILN_ACT_SIN] = "sin(v)",
     [KILN_ACT_COS] = "cos(v)",
+    [KILN_ACT_ATAN] = "atan(v)",
 };
 
 void kiln_gpu_define_activation(kiln_text *text, const char *name, kiln_activation activation) {

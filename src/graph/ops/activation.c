@@ -66,12 +66,16 @@ double kiln_activate(kiln_activation activation, double x) {
         return floor(x);
     case KILN_ACT_CEIL:
         return ceil(x);
+    case KILN_ACT_ROUND:
+        return roundeven(x);
     case KILN_ACT_ERF:
         return erf(x);
     case KILN_ACT_SIN:
         return sin(x);
     case KILN_ACT_COS:
         return cos(x);
+    case KILN_ACT_ATAN:
+        return atan(x);
     case KILN_ACT_NONE:
     case KILN_ACT_COUNT:
         break;
@@ -106,9 +110,11 @@ const char *kiln_activation_name(kiln_activation_kind kind) {
         [KILN_ACT_ABS] = "abs",
         [KILN_ACT_FLOOR] = "floor",
         [KILN_ACT_CEIL] = "ceil",
+        [KILN_ACT_ROUND] = "round",
         [KILN_ACT_ERF] = "erf",
         [KILN_ACT_SIN] = "sin",
         [KILN_ACT_COS] = "cos",
+        [KILN_ACT_ATAN] = "atan",
     };
     return names[kind];
 }
@@ -133,6 +139,7 @@ const kiln_op_info kiln_activation_op = {
     .takes_activation = true,
     .infer = kiln_infer_float_map,
     .flops = kiln_one_flop_per_output,
+    .separate_axes = kiln_every_axis,
     .reference = activation_reference,
 };
 
@@ -175,6 +182,7 @@ const kiln_op_info kiln_affine_op = {
     .takes_activation = true,
     .infer = affine_infer,
     .flops = affine_flops,
+    .separate_axes = kiln_every_axis,
     .reference = affine_reference,
 };
 
@@ -214,5 +222,6 @@ const kiln_op_info kiln_yolo_op = {
     .output_count = 1,
     .infer = yolo_infer,
     .flops = kiln_one_flop_per_output,
+    .separate_axes = kiln_image_axis,
     .reference = yolo_reference,
 };

@@ -24,9 +24,9 @@ static double combine_reals(kiln_binary_kind kind, double a, double b) {
     case KILN_BINARY_DIV:
         return a / b;
     case KILN_BINARY_MAX:
-        return fmax(a, b);
+        return isunordered(a, b) ? NAN : fmax(a, b);
     case KILN_BINARY_MIN:
-        return fmin(a, b);
+        return isunordered(a, b) ? NAN : fmin(a, b);
     case KILN_BINARY_POW:
         return pow(a, b);
     case KILN_BINARY_MOD: {
@@ -133,6 +133,7 @@ const kiln_op_info kiln_binary_op = {
     .takes_activation = true,
     .infer = binary_infer,
     .flops = kiln_one_flop_per_output,
+    .separate_axes = kiln_every_axis,
     .reference = binary_reference,
 };
 
@@ -170,6 +171,7 @@ const kiln_op_info kiln_where_op = {
     .output_count = 1,
     .infer = where_infer,
     .flops = kiln_one_flop_per_output,
+    .separate_axes = kiln_every_axis,
     .reference = where_reference,
 };
 
@@ -201,5 +203,6 @@ const kiln_op_info kiln_cast_op = {
     .input_slots = 1,
     .output_count = 1,
     .infer = cast_infer,
+    .separate_axes = kiln_every_axis,
     .reference = cast_reference,
 };

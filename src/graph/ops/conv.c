@@ -191,6 +191,7 @@ const kiln_op_info kiln_conv_op = {
     .takes_activation = true,
     .infer = conv_infer,
     .flops = conv_flops,
+    .separate_axes = kiln_image_axis,
     .reference = conv_reference,
 };
 
@@ -278,6 +279,7 @@ const kiln_op_info kiln_deconv_op = {
     .takes_activation = true,
     .infer = deconv_infer,
     .flops = deconv_flops,
+    .separate_axes = kiln_image_axis,
     .reference = deconv_reference,
 };
 
@@ -337,5 +339,6 @@ const kiln_op_info kiln_local_op = {
     .output_count = 1,
     .infer = local_infer,
     .flops = local_flops,
+    .separate_axes = kiln_image_axis,
     .reference = local_reference,
 };

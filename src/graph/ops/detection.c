@@ -293,6 +293,7 @@ const kiln_op_info kiln_detection_output_op = {
     .output_count = 1,
     .infer = detection_infer,
     .flops = detection_flops,
+    .separate_axes = kiln_image_axis,
     .reference = detection_reference,
     .is_serial = true,
     .scratch_bytes = detection_scratch_bytes,
@@ -345,6 +346,7 @@ const kiln_op_info kiln_suppress_boxes_op = {
     .output_count = 2,
     .infer = suppress_infer,
     .flops = detection_flops,
+    .separate_axes = kiln_image_axis,
     .reference = suppress_reference,
     .is_serial = true,
 };
@@ -385,6 +387,7 @@ const kiln_op_info kiln_merge_boxes_op = {
     .input_slots = 2,
     .output_count = 1,
     .infer = merge_infer,
+    .separate_axes = kiln_image_axis,
     .reference = merge_reference,
     .is_serial = true,
 };

@@ -96,11 +96,16 @@ static kiln_status gather_elements_reference(const kiln_node *node, const kiln_o
     return kiln_run_elements(node, operands, gather_elements_range);
 }
 
+static unsigned gather_elements_separate_axes(const kiln_node *node) {
+    return kiln_unchanged_axes(node) & ~(1U << node->attrs.axis);
+}
+
 const kiln_op_info kiln_gather_elements_op = {
     .name = "gather_elements",
     .required_inputs = 2,
     .input_slots = 2,
     .output_count = 1,
     .infer = gather_elements_infer,
+    .separate_axes = gather_elements_separate_axes,
     .reference = gather_elements_reference,
 };

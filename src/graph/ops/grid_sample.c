@@ -35,15 +35,7 @@ static void grid_sample_range(const kiln_node *node, const kiln_operands *operan
             grid + 2 * ((at.index[0] * out[2] + at.index[2]) * out[3] + at.index[3]);
         double across = coordinate_of(&node->attrs.grid_sample, place[0], in[3]);
         double down = coordinate_of(&node->attrs.grid_sample, place[1], in[2]);
-        double sum = 0;
-        for (int corner = 0; corner < 4; corner++) {
-            int64_t row = (int64_t)floor(down) + corner / 2;
-            int64_t column = (int64_t)floor(across) + corner % 2;
-            if (row >= 0 && row < in[2] && column >= 0 && column < in[3])
-                sum += (1 - fabs(down - (double)row)) * (1 - fabs(across - (double)column)) *
-                       plane[row * in[3] + column];
-        }
-        y[at.position] = (float)sum;
+        y[at.position] = (float)kiln_sample_plane(plane, in[2], in[3], down, across);
     }
 }
 
@@ -56,7 +48,9 @@ const kiln_op_info kiln_grid_sample_op = {
     .required_inputs = 2,
     .input_slots = 2,
     .output_count = 1,
+    .coordinate_slots = 1U << 1,
     .infer = grid_sample_infer,
     .flops = grid_sample_flops,
+    .separate_axes = kiln_image_axis,
     .reference = grid_sample_reference,
 };

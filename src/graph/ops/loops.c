@@ -54,3 +54,16 @@ kiln_strides kiln_broadcast_strides(const kiln_shape *shape) {
             strides.along[axis] = 0;
     return strides;
 }
+
+double kiln_sample_plane(const float *plane, int64_t height, int64_t width, double down,
+                         double across) {
+    double sum = 0;
+    for (int corner = 0; corner < 4; corner++) {
+        int64_t row = (int64_t)floor(down) + corner / 2;
+        int64_t column = (int64_t)floor(across) + corner % 2;
+        if (row >= 0 && row < height && column >= 0 && column < width)
+            sum += (1 - fabs(down - (double)row)) * (1 - fabs(across - (double)column)) *
+                   plane[row * width + column];
+    }
+    return sum;
+}

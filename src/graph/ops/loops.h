@@ -53,6 +53,10 @@ static inline int64_t kiln_cursor_offset(const kiln_cursor *cursor, const kiln_s
     return offset;
 }
 
+/* Bilinear, at a place in cells. Cells outside the plane add nothing. */
+double kiln_sample_plane(const float *plane, int64_t height, int64_t width, double down,
+                         double across);
+
 /* Applies an activation, taking PReLU's slope from slopes[channel]. */
 static inline double kiln_activate_channel(kiln_activation activation, const float *slopes,
                                            int64_t channel, double x) {

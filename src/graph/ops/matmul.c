@@ -70,6 +70,11 @@ static kiln_status matmul_reference(const kiln_node *node, const kiln_operands *
                            matmul_range);
 }
 
+/* The rows are separate only in the left operand. */
+static unsigned matmul_separate_axes(const kiln_node *node) {
+    return (1U << (node->outputs[0]->shape.rank - 1)) - 1;
+}
+
 const kiln_op_info kiln_matmul_op = {
     .name = "matmul",
     .required_inputs = 2,
@@ -77,5 +82,6 @@ const kiln_op_info kiln_matmul_op = {
     .output_count = 1,
     .infer = matmul_infer,
     .flops = matmul_flops,
+    .separate_axes = matmul_separate_axes,
     .reference = matmul_reference,
 };

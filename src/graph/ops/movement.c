@@ -20,6 +20,7 @@ const kiln_op_info kiln_copy_op = {
     .input_slots = 1,
     .output_count = 1,
     .infer = copy_infer,
+    .separate_axes = kiln_every_axis,
     .reference = copy_reference,
     .is_serial = true,
 };
@@ -127,12 +128,21 @@ static kiln_status slice_reference(const kiln_node *node, const kiln_operands *o
     return kiln_run_elements(node, operands, slice_range);
 }
 
+static unsigned slice_separate_axes(const kiln_node *node) {
+    unsigned axes = kiln_unchanged_axes(node);
+    for (int axis = 0; axis < node->outputs[0]->shape.rank; axis++)
+        if (node->attrs.slice.step[axis] != 1)
+            axes &= ~(1U << axis);
+    return axes;
+}
+
 const kiln_op_info kiln_slice_op = {
     .name = "slice",
     .required_inputs = 1,
     .input_slots = 1,
     .output_count = 1,
     .infer = slice_infer,
+    .separate_axes = slice_separate_axes,
     .reference = slice_reference,
 };
 
@@ -173,6 +183,7 @@ const kiln_op_info kiln_concat_op = {
     .input_slots = 0,
     .output_count = 1,
     .infer = concat_infer,
+    .separate_axes = kiln_unchanged_axes,
     .reference = concat_reference,
     .is_serial = true,
 };
@@ -241,6 +252,7 @@ const kiln_op_info kiln_pad_op = {
     .input_slots = 1,
     .output_count = 1,
     .infer = pad_infer,
+    .separate_axes = kiln_unchanged_axes,
     .reference = pad_reference,
 };
 
@@ -278,5 +290,6 @@ const kiln_op_info kiln_tile_op = {
     .input_slots = 1,
     .output_count = 1,
     .infer = tile_infer,
+    .separate_axes = kiln_unchanged_axes,
     .reference = tile_reference,
 };

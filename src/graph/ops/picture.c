@@ -75,6 +75,7 @@ const kiln_op_info kiln_sample_picture_op = {
     .output_count = 1,
     .infer = sample_infer,
     .flops = sample_flops,
+    .separate_axes = kiln_image_axis,
     .reference = sample_reference,
 };
 
@@ -206,5 +207,6 @@ const kiln_op_info kiln_select_boxes_op = {
     .output_count = 1,
     .infer = select_infer,
     .flops = kiln_one_flop_per_input,
+    .separate_axes = kiln_image_axis,
     .reference = select_reference,
 };

@@ -98,6 +98,7 @@ const kiln_op_info kiln_pool_op = {
     .output_count = 1,
     .infer = pool_infer,
     .flops = pool_flops,
+    .separate_axes = kiln_image_axis,
     .reference = pool_reference,
 };
 
@@ -119,6 +120,7 @@ const kiln_op_info kiln_pool_index_op = {
     .output_count = 1,
     .infer = pool_infer,
     .flops = pool_flops,
+    .separate_axes = kiln_image_axis,
     .reference = pool_index_reference,
 };
 
@@ -166,5 +168,6 @@ const kiln_op_info kiln_unpool_op = {
     .output_count = 1,
     .infer = unpool_infer,
     .flops = kiln_one_flop_per_input,
+    .separate_axes = kiln_image_axis,
     .reference = unpool_reference,
 };

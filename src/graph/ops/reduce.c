@@ -49,18 +49,26 @@ static double reduce_reals(kiln_reduce_kind kind, const grouping *split, const f
     return kind == KILN_REDUCE_MEAN ? result / (double)split->member_count : result;
 }
 
+/* What an empty group of integers gives. */
+static int64_t neutral_integer(kiln_reduce_kind kind, kiln_dtype dtype) {
+    int64_t largest = dtype == KILN_INT64 ? INT64_MAX : dtype == KILN_INT32 ? INT32_MAX : UINT8_MAX;
+    if (kind == KILN_REDUCE_MAX)
+        return largest > UINT8_MAX ? -largest - 1 : 0;
+    return kind == KILN_REDUCE_MIN ? largest : kind == KILN_REDUCE_PRODUCT;
+}
+
 /* Sums and products wrap, and a mean rounds towards zero. */
 static int64_t reduce_integers(kiln_reduce_kind kind, const grouping *split, kiln_dtype dtype,
                                const void *x, int64_t start) {
-    uint64_t result = kind == KILN_REDUCE_PRODUCT;
+    uint64_t result = (uint64_t)neutral_integer(kind, dtype);
     KILN_FOR_EACH (member, &split->members, 0, split->member_count) {
         int64_t value =
             kiln_load_integer(dtype, x, start + kiln_cursor_offset(&member, &split->strides));
         uint64_t bits = (uint64_t)value;
         if (kind == KILN_REDUCE_MAX)
-            result = member.position == 0 || value > (int64_t)result ? bits : result;
+            result = (uint64_t)kiln_max(value, (int64_t)result);
         else if (kind == KILN_REDUCE_MIN)
-            result = member.position == 0 || value < (int64_t)result ? bits : result;
+            result = (uint64_t)kiln_min(value, (int64_t)result);
         else if (kind == KILN_REDUCE_PRODUCT)
             result *= bits;
         else if (kind == KILN_REDUCE_SUM_ABS)
@@ -100,6 +108,10 @@ static kiln_status reduce_reference(const kiln_node *node, const kiln_operands *
     return kiln_run_elements(node, operands, reduce_range);
 }
 
+static unsigned reduce_separate_axes(const kiln_node *node) {
+    return ~node->attrs.reduce.axes;
+}
+
 const kiln_op_info kiln_reduce_op = {
     .name = "reduce",
     .required_inputs = 1,
@@ -107,6 +119,7 @@ const kiln_op_info kiln_reduce_op = {
     .output_count = 1,
     .infer = reduce_infer,
     .flops = kiln_one_flop_per_input,
+    .separate_axes = reduce_separate_axes,
     .reference = reduce_reference,
 };
 
@@ -145,6 +158,10 @@ static kiln_status softmax_reference(const kiln_node *node, const kiln_operands 
     return run_groups(node, operands, 1U << node->attrs.softmax.axis, softmax_range);
 }
 
+static unsigned softmax_separate_axes(const kiln_node *node) {
+    return ~(1U << node->attrs.softmax.axis);
+}
+
 const kiln_op_info kiln_softmax_op = {
     .name = "softmax",
     .required_inputs = 1,
@@ -152,6 +169,7 @@ const kiln_op_info kiln_softmax_op = {
     .output_count = 1,
     .infer = softmax_infer,
     .flops = normalize_flops,
+    .separate_axes = softmax_separate_axes,
     .reference = softmax_reference,
 };
 
@@ -208,6 +226,10 @@ static kiln_status normalize_reference(const kiln_node *node, const kiln_operand
     return run_groups(node, operands, node->attrs.normalize.axes, normalize_range);
 }
 
+static unsigned normalize_separate_axes(const kiln_node *node) {
+    return ~node->attrs.normalize.axes;
+}
+
 const kiln_op_info kiln_normalize_op = {
     .name = "normalize",
     .required_inputs = 1,
@@ -215,6 +237,7 @@ const kiln_op_info kiln_normalize_op = {
     .output_count = 1,
     .infer = normalize_infer,
     .flops = normalize_flops,
+    .separate_axes = normalize_separate_axes,
     .reference = normalize_reference,
 };
 
@@ -266,5 +289,6 @@ const kiln_op_info kiln_lrn_op = {
     .output_count = 1,
     .infer = lrn_infer,
     .flops = lrn_flops,
+    .separate_axes = kiln_image_axis,
     .reference = lrn_reference,
 };

@@ -88,5 +88,6 @@ const kiln_op_info kiln_resize_op = {
     .output_count = 1,
     .infer = resize_infer,
     .flops = resize_flops,
+    .separate_axes = kiln_image_axis,
     .reference = resize_reference,
 };

@@ -14,6 +14,7 @@
     ROW(UNPOOL, unpool)                     \
     ROW(RESIZE, resize)                     \
     ROW(GRID_SAMPLE, grid_sample)           \
+    ROW(ROI_ALIGN, roi_align)               \
     ROW(ACTIVATION, activation)             \
     ROW(AFFINE, affine)                     \
     ROW(BINARY, binary)                     \

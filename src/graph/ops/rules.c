@@ -107,6 +107,24 @@ kiln_status kiln_infer_float_map(kiln_node *node) {
     return kiln_set_output(node, KILN_FLOAT32, node->inputs[0]->shape);
 }
 
+unsigned kiln_every_axis(const kiln_node *node) {
+    (void)node;
+    return ~0U;
+}
+
+unsigned kiln_image_axis(const kiln_node *node) {
+    (void)node;
+    return 1U;
+}
+
+unsigned kiln_unchanged_axes(const kiln_node *node) {
+    const kiln_shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
+    unsigned axes = 0;
+    for (int axis = 0; axis < to->rank; axis++)
+        axes |= (unsigned)(from->dims[axis] == to->dims[axis]) << axis;
+    return axes;
+}
+
 int64_t kiln_flops_each(const kiln_tensor *tensor, int64_t operations) {
     int64_t total;
     bool overflows =

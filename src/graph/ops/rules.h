@@ -40,6 +40,11 @@ kiln_status kiln_set_output(kiln_node *node, kiln_dtype dtype, kiln_shape shape)
 /* The rule of an operator that maps one float32 tensor to another of its shape. */
 kiln_status kiln_infer_float_map(kiln_node *node);
 
+/* Values of `separate_axes`. */
+unsigned kiln_every_axis(const kiln_node *node);
+unsigned kiln_image_axis(const kiln_node *node);
+unsigned kiln_unchanged_axes(const kiln_node *node); /* in size, from the first input */
+
 /* Operations for each of a tensor's elements, in all. Saturates. */
 int64_t kiln_flops_each(const kiln_tensor *tensor, int64_t operations);
 int64_t kiln_one_flop_per_output(const kiln_node *node);

@@ -95,6 +95,10 @@ static kiln_status top_k_reference(const kiln_node *node, const kiln_operands *o
     return kiln_run_ranges(node, operands, lines, top_k_range);
 }
 
+static unsigned top_k_separate_axes(const kiln_node *node) {
+    return ~(1U << node->attrs.top_k.axis);
+}
+
 const kiln_op_info kiln_top_k_op = {
     .name = "top_k",
     .required_inputs = 1,
@@ -102,5 +106,6 @@ const kiln_op_info kiln_top_k_op = {
     .output_count = 2,
     .infer = top_k_infer,
     .flops = kiln_one_flop_per_input,
+    .separate_axes = top_k_separate_axes,
     .reference = top_k_reference,
 };

@@ -47,6 +47,8 @@ INLINE vec activate_vector(kiln_activation_kind kind, float alpha, float beta, v
         return vec_sqrt(x);
     case KILN_ACT_ABS:
         return vec_abs(x);
+    case KILN_ACT_ROUND:
+        return vec_round(x);
     case KILN_ACT_ERF:
         return vec_erf(x);
     case KILN_ACT_POWER:
@@ -120,10 +122,10 @@ INLINE void combine_vector(kiln_cpu_formula formula, const kiln_cpu_block *b, in
         x /= p;
         break;
     case KILN_CPU_MAX:
-        x = vec_max(x, p);
+        x = vec_select(vec_is_nan(x), x, vec_max(x, p));
         break;
     case KILN_CPU_MIN:
-        x = vec_min(x, p);
+        x = vec_select(vec_is_nan(x), x, vec_min(x, p));
         break;
     case KILN_CPU_PRELU:
         x = vec_leak(x, p);

@@ -64,6 +64,16 @@ INLINE vec vec_log(vec x) {
     return vec_select(x > 0, result, vec_select(x == 0, vec_splat(-INFINITY), vec_splat(NAN)));
 }
 
+INLINE ivec vec_is_nan(vec x) {
+    return ~(x <= INFINITY);
+}
+
+/* From 2^23 on, floats are whole numbers; so adding that much rounds, to the even side. */
+INLINE vec vec_round(vec x) {
+    vec size = vec_abs(x), whole = vec_select(size < 0x1p23f, size + 0x1p23f - 0x1p23f, size);
+    return (vec)((ivec)whole | ((ivec)x & INT32_MIN));
+}
+
 INLINE vec vec_sigmoid(vec x) {
     return 1 / vec_one_plus_exp2(x * -LOG2_E);
 }

@@ -1,5 +1,5 @@
 /* Bilinear sampling of X at the places in GRID. A thread computes one pixel of WIDTH channels. */
-#include "operands.h"
+#include "bilinear.h"
 
 /* In cells. Anything further out than one cell reads the same, and so does NaN. */
 FUNCTION float coordinate_of(float place, int size) {
@@ -13,19 +13,11 @@ KERNEL run(PARAMETERS) {
     const position p = ITEM_AT(item);
     const int lanes = lanes_before(Y_D1, p.at[1], WIDTH);
     AWAIT_INPUTS();
-    float place[2], sums[WIDTH];
+    float place[2], sums[WIDTH] = {0.0f};
     EACH (i, 2)
         LOAD(place + i, GRID, OFFSET_NCHW(GRID, p.at[0], p.at[2], p.at[3], i), 1, 1);
     const float across = coordinate_of(place[0], X_D3), down = coordinate_of(place[1], X_D2);
-    EACH (corner, 4) {
-        const int row = (int)floor(down) + corner / 2, column = (int)floor(across) + corner % 2;
-        const bool is_inside = is_within(row, X_D2) && is_within(column, X_D3);
-        const float weight = (1.0f - fabs(down - row)) * (1.0f - fabs(across - column));
-        float cell[WIDTH];
-        LOAD(cell, X, OFFSET_NCHW(X, p.at[0], p.at[1], row, column), WIDTH, is_inside ? lanes : 0);
-        EACH (lane, WIDTH)
-            sums[lane] = (corner ? sums[lane] : 0.0f) + (is_inside ? weight * cell[lane] : 0.0f);
-    }
+    add_sample(IN_CONTEXT, sums, p.at[0], p.at[1], down, across);
     if (item < ITEM_COUNT)
         STORE(Y, OFFSET(Y, p), sums, WIDTH, lanes);
 }

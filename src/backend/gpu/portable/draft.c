@@ -27,6 +27,7 @@ static void (*const families[KILN_OP_COUNT])(kiln_draft *d) = {
     [KILN_OP_UNPOOL] = kiln_draft_unpool,
     [KILN_OP_RESIZE] = kiln_draft_resize,
     [KILN_OP_GRID_SAMPLE] = kiln_draft_grid_sample,
+    [KILN_OP_ROI_ALIGN] = kiln_draft_roi_align,
     [KILN_OP_ACTIVATION] = kiln_draft_elementwise,
     [KILN_OP_AFFINE] = kiln_draft_elementwise,
     [KILN_OP_BINARY] = kiln_draft_elementwise,

@@ -36,6 +36,7 @@ void kiln_draft_pool(kiln_draft *d);
 void kiln_draft_pool_index(kiln_draft *d);
 void kiln_draft_resize(kiln_draft *d);
 void kiln_draft_grid_sample(kiln_draft *d);
+void kiln_draft_roi_align(kiln_draft *d);
 void kiln_draft_lrn(kiln_draft *d);
 void kiln_draft_reduce(kiln_draft *d);
 void kiln_draft_normalize(kiln_draft *d);

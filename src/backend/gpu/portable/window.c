@@ -193,6 +193,20 @@ void kiln_draft_grid_sample(kiln_draft *d) {
                        "grid_sample");
 }
 
+void kiln_draft_roi_align(kiln_draft *d) {
+    const kiln_roi_align_attrs *roi = &d->node->attrs.roi_align;
+    int width = kiln_draft_channel_run(d), samples = roi->samples ? roi->samples : 2;
+    int64_t items = kiln_draft_pixel_items(d, width, 1, 1);
+    kiln_draft_define(d, "SAMPLES", roi->samples);
+    kiln_draft_define(d, "IS_CENTRED", roi->is_centred);
+    kiln_draft_define_float(d, "SCALE", roi->scale);
+    kiln_draft_read(d, "BOXES", kiln_draft_input_view(d, 1), KILN_NO_LANES);
+    kiln_draft_read(d, "IMAGES", kiln_draft_input_view(d, 2), KILN_NO_LANES);
+    add_input_and_output(d);
+    double instructions = 100 + samples * samples * (100 + 8.0 * width);
+    kiln_draft_propose(d, "roi_align.cl", kiln_draft_spread(d, items, instructions), "roi_align");
+}
+
 void kiln_draft_lrn(kiln_draft *d) {
     bool pools = d->task->nodes.count > 1;
     int64_t channels = d->node->inputs[0]->shape.dims[1];
