@@ -24,8 +24,8 @@ import harness
 
 # The first input that is a setting, by operator. All later ones are too.
 FIRST_SETTING = {"ConstantOfShape": 0, "If": 0, "Range": 0} | dict.fromkeys(
-    """BatchNormalization Conv ConvTranspose CumSum Dropout Expand GatherND Pad Reshape Resize
-    ScatterND Slice Split Squeeze Tile TopK Unsqueeze Upsample
+    """Conv ConvTranspose CumSum DeformConv Dropout Expand Pad Reshape Resize
+    ScatterND Slice Split Squeeze Tile TopK Trilu Unsqueeze Upsample
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
     ReduceMin ReduceProd ReduceSum ReduceSumSquare""".split(),  # noqa: SIM905
     1,
@@ -42,8 +42,8 @@ def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def write_case(case, folder):
-    """Writes the model and its inputs, and gives the options that name them."""
+def prepare(case):
+    """Gives the model with its settings as initializers, and the arrays that are left to feed."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     settings = {"shape"} | {
@@ -51,51 +51,65 @@ def write_case(case, folder):
         for node in model.graph.node
         for name in node.input[FIRST_SETTING.get(node.op_type, len(node.input)) :]
     }
-    options = []
+    feeds = {}
     for port, value in zip(model.graph.input, map(as_array, case.data_sets[0][0]), strict=True):
         if not isinstance(value, np.ndarray | np.generic):
             continue
         if port.name in settings or value.size == 0:
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), port.name))
         else:
-            path = folder / f"input{len(options)}.npy"
-            np.save(path, value)
-            options += ["--input", f"{port.name}={path}"]
-    onnx.save(model, folder / "model.onnx")
-    return [folder / "model.onnx", *options]
+            feeds[port.name] = value
+    return model, feeds
 
 
-def difference(case, actual, expected):
+class RunError(Exception):
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.verdict = "refused" if status == 2 else "wrong"
+
+
+def run_model(model, feeds, device):
+    """Gives the outputs, in order."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        onnx.save(model, folder / "model.onnx")
+        options = ["--device", device, "--precision", "fp32", "--threads", 1, "--no-tune"]
+        for i, (port, value) in enumerate(feeds.items()):
+            np.save(folder / f"{i}.npy", value)
+            options += ["--input", f"{port}={folder / f'{i}.npy'}"]
+        result = harness.Program(harness.PROGRAM)(
+            "run", folder / "model.onnx", "--output-dir", folder / "out", *options, status=None
+        )
+        if result.returncode:
+            raise RunError(result.returncode, result.stderr.strip().replace(f"{folder}/", ""))
+        return [np.load(folder / "out" / f"{port.name}.npy") for port in model.graph.output]
+
+
+def difference(actual, expected, rtol=1e-3, atol=1e-7):
     """Why an output is wrong, or None. kiln gives every floating type as float32."""
     is_float = expected.dtype.kind == "f"
     if (actual.shape, actual.dtype) != (expected.shape, np.float32 if is_float else expected.dtype):
         return f"{actual.dtype}{actual.shape} in place of {expected.dtype}{expected.shape}"
-    if not is_float:
-        return None if np.array_equal(actual, expected) else "other values"
-    # ONNX's bounds on each element, or else kiln's on the tensor, of its own precision.
-    wide = expected.astype(np.float64)
-    bound = harness.TOLERANCE["fp16" if expected.dtype == np.float16 else "fp32"]
-    allowed = max(case.atol, bound * np.abs(wide[np.isfinite(wide)]).max(initial=0))
-    if np.allclose(actual, wide, rtol=case.rtol, atol=allowed, equal_nan=True):
-        return None
-    return f"{actual.ravel()[:8]} in place of {expected.ravel()[:8]}"
+    agrees = actual == expected
+    if is_float:
+        # ONNX's bounds on each element, or else kiln's on the tensor, of its own precision.
+        wide = expected.astype(np.float64)
+        bound = harness.TOLERANCE["fp16" if expected.dtype == np.float16 else "fp32"]
+        allowed = max(atol, bound * np.abs(wide[np.isfinite(wide)]).max(initial=0))
+        agrees = np.isclose(actual, wide, rtol=rtol, atol=allowed, equal_nan=True)
+    return None if agrees.all() else f"{actual[~agrees][:4]} in place of {expected[~agrees][:4]}"
 
 
 def run_case(case, device):
     """Gives "passed", "refused" or "wrong", and the reason."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        options = ["--device", device, "--precision", "fp32", "--threads", 1, "--no-tune"]
-        result = harness.Program(harness.PROGRAM)(
-            "run", *write_case(case, folder), "--output-dir", folder / "out", *options, status=None
-        )
-        if result.returncode:
-            reason = result.stderr.strip().replace(f"{folder}/", "")
-            return "refused" if result.returncode == 2 else "wrong", reason
-        for port, expected in zip(case.model.graph.output, case.data_sets[0][1], strict=True):
-            actual = np.load(folder / "out" / f"{port.name}.npy")
-            if reason := difference(case, actual, np.asarray(as_array(expected))):
-                return "wrong", f"{port.name}: {reason}"
+    try:
+        outputs = run_model(*prepare(case), device)
+    except RunError as error:
+        return error.verdict, str(error)
+    ports, answers = case.model.graph.output, map(as_array, case.data_sets[0][1])
+    for port, actual, expected in zip(ports, outputs, answers, strict=True):
+        if reason := difference(actual, np.asarray(expected), case.rtol, case.atol):
+            return "wrong", f"{port.name}: {reason}"
     return "passed", ""
 
 

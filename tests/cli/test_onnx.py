@@ -158,6 +158,12 @@ def test_gathers_by_constants(kiln, tmp_path, indices):
     assert_agrees(kiln, model, seeded(2, 4, 3), tmp_path)
 
 
+def test_a_gather_may_leave_out_part_of_the_batch(kiln, tmp_path):
+    model = make_model([node("GatherElements", "x at", "y", axis=1)], [3, 2], at=[[1], [0]])
+    x = seeded(3, 2)
+    assert np.array_equal(run(kiln, save(model, tmp_path), x), [[x[0, 1]], [x[1, 0]]])
+
+
 def test_softmax_follows_its_opset(kiln, tmp_path):
     x = seeded(2, 3, 4)
     for opset, axes in [(11, (1, 2)), (13, 1)]:

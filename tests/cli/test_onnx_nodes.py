@@ -19,10 +19,9 @@ ACCEPTED_REASONS = re.compile(
 PARTLY_SUPPORTED = {
     "Attention",
     "Einsum",
-    "GatherND",
     "GridSample",
     "If",
-    "LpNormalization",
+    "RoiAlign",
     "ScatterND",
 }
 

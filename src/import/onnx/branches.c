@@ -7,26 +7,19 @@ enum {
     MAX_NESTING = 8
 };
 
-/* A branch's names mean nothing after it, and may be used again. */
-static kiln_status forget(kiln_onnx *onnx, const char *name) {
-    KILN_TRY(kiln_map_put(onnx->job->scratch, &onnx->initializers, name, NULL));
-    return kiln_map_put(onnx->job->scratch, &onnx->out_of_scope, name, onnx);
-}
-
 static kiln_status convert_branch(kiln_onnx_node *n, const Kiln__Onnx__Graph *branch) {
     kiln_onnx *onnx = n->onnx;
     if (branch->n_input || branch->n_output != (size_t)n->output_count)
         return kiln_fail(KILN_BAD_INPUT, "a branch needs no inputs, and the node's %d outputs",
                          n->output_count);
-    KILN_TRY(kiln_onnx_check_graph(onnx, branch));
-    KILN_TRY(kiln_onnx_convert_nodes(onnx, branch));
+    const kiln_onnx_scope *scope = NULL;
+    kiln_onnx_body body;
+    KILN_TRY(kiln_onnx_open_branch(onnx, n->scope, branch, &scope));
+    KILN_TRY(kiln_onnx_prepare_graph(onnx, branch, scope, &body));
+    KILN_TRY(kiln_onnx_convert_nodes(onnx, &body));
     for (int i = 0; i < n->output_count; i++)
-        n->outputs[i] = kiln_onnx_find_value(onnx, branch->output[i]->name, NULL);
-    for (size_t i = 0; i < branch->n_initializer; i++)
-        KILN_TRY(forget(onnx, branch->initializer[i]->name));
-    for (size_t i = 0; i < branch->n_node; i++)
-        for (size_t k = 0; k < branch->node[i]->n_output; k++)
-            KILN_TRY(forget(onnx, branch->node[i]->output[k]));
+        n->outputs[i] =
+            kiln_onnx_find_value(onnx, kiln_onnx_global_name(scope, branch->output[i]->name), NULL);
     return NULL;
 }
 

@@ -5,9 +5,13 @@
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
-/* Labels, each at most once. Two operands have at most this many together. */
+/* In a term as it is read, this stands for "...". Its axes then get the last of the digits. */
+#define ELLIPSIS "."
+#define DIGITS "012345"
+
+/* Labels, each at most once. There is room for two terms, each one longer than any tensor's. */
 typedef struct labels {
-    char text[2 * KILN_MAX_RANK + 1];
+    char text[2 * (KILN_MAX_RANK + 1) + 1];
 } labels;
 
 /* A tensor with a label for each axis. */
@@ -71,16 +75,30 @@ static kiln_tensor *as_matrices(kiln_builder *b, term x, labels batch, labels ro
         b, y, KILN_SHAPE(span_of(&x, batch), span_of(&x, rows), span_of(&x, columns)));
 }
 
+/* Drops the axes of size 1 that broadcast along one of the other operand's. */
+static term without_broadcast_axes(kiln_builder *b, term x, const term *other) {
+    labels kept = {0};
+    for (const char *label = x.axes.text; *label; label++) {
+        labels own = {{*label}};
+        if (span_of(&x, own) != 1 || span_of(other, filter(own, other->axes, true)) == 1)
+            kept = join(kept, own);
+    }
+    return (term){kiln_emit_reshape(b, x.tensor, sizes_of(&x, kept)), kept};
+}
+
 /* The result has the wanted labels, in another order. */
 static term multiply(kiln_builder *b, term left, term right, labels wanted) {
+    left = without_broadcast_axes(b, left, &right);
+    right = without_broadcast_axes(b, right, &left);
+    if (b->status)
+        return left;
     labels shared = filter(left.axes, right.axes, true);
     labels batch = filter(shared, wanted, true), depth = filter(shared, wanted, false);
     labels rows = filter(filter(left.axes, shared, false), wanted, true);
     labels columns = filter(filter(right.axes, shared, false), wanted, true);
     kiln_shape ours = sizes_of(&left, shared), theirs = sizes_of(&right, shared);
     if (!kiln_shape_equal(&ours, &theirs))
-        kiln_onnx_refuse(b, "operands that differ in size along '%s' are not supported",
-                         shared.text);
+        kiln_builder_fail(b, "its operands differ in size along '%s'", shared.text);
 
     kiln_tensor *factors[2];
     factors[0] = as_matrices(b, left, batch, rows, depth);
@@ -92,41 +110,78 @@ static term multiply(kiln_builder *b, term left, term right, labels wanted) {
     return (term){kiln_emit_reshape(b, product, shape), join(join(batch, rows), columns)};
 }
 
-/* Reads up to KILN_MAX_RANK different letters, and the spaces among them. */
-static labels read_labels(const char **cursor) {
-    labels set = {0};
-    for (;; ++*cursor) {
-        char next = **cursor;
-        if (next == ' ')
-            continue;
-        if (!next || !strchr(LETTERS, next) || strchr(set.text, next) ||
-            count_of(set) == KILN_MAX_RANK)
-            return set;
-        set.text[count_of(set)] = next;
-    }
-}
-
+/* Steps past spaces, and then past `mark` if that is next. */
 static bool skip(const char **cursor, const char *mark) {
+    *cursor += strspn(*cursor, " ");
     bool is_there = strncmp(*cursor, mark, strlen(mark)) == 0;
     *cursor += is_there ? strlen(mark) : 0;
     return is_there;
 }
 
+/* Reads different letters and an ellipsis, up to one more than a tensor has axes. */
+static labels read_labels(const char **cursor) {
+    labels set = {0};
+    while (count_of(set) <= KILN_MAX_RANK) {
+        const char *rest = *cursor;
+        bool is_ellipsis = skip(&rest, "...");
+        const char *next = is_ellipsis ? ELLIPSIS : rest;
+        if (!(is_ellipsis || strspn(next, LETTERS)) || strchr(set.text, *next))
+            break;
+        set.text[count_of(set)] = *next;
+        *cursor = rest + !is_ellipsis;
+    }
+    return set;
+}
+
+/* Puts `count` digits in place of the ellipsis, if there is one. */
+static labels spell_out(labels set, int count) {
+    labels spelled = {0}, digits = {0};
+    count = (int)kiln_min(kiln_max(count, 0), KILN_MAX_RANK);
+    memcpy(digits.text, &DIGITS[KILN_MAX_RANK - count], count);
+    for (const char *label = set.text; *label; label++)
+        spelled = join(spelled, *label == *ELLIPSIS ? digits : (labels){{*label}});
+    return spelled;
+}
+
+/* Without "->", the result has the ellipsis, and then the letters that only one operand has. */
+static labels implied_result(const term *terms) {
+    labels result = {ELLIPSIS};
+    for (const char *label = LETTERS; *label && count_of(result) <= KILN_MAX_RANK + 1; label++)
+        if (!strchr(terms[0].axes.text, *label) != !strchr(terms[1].axes.text, *label))
+            result.text[count_of(result)] = *label;
+    return result;
+}
+
+static bool read_equation(const kiln_onnx_node *n, const char *cursor, term *out_terms,
+                          labels *out_wanted) {
+    int elided = 0;
+    for (int i = 0; i < n->input_count; i++) {
+        if (!n->inputs[i] || (i > 0 && !skip(&cursor, ",")))
+            return false;
+        labels written = read_labels(&cursor);
+        int rank = n->inputs[i]->shape.rank, letters = count_of(spell_out(written, 0));
+        out_terms[i] = (term){n->inputs[i], spell_out(written, rank - letters)};
+        if (count_of(out_terms[i].axes) != rank)
+            return false;
+        elided = (int)kiln_max(elided, rank - letters);
+    }
+    labels written = skip(&cursor, "->") ? read_labels(&cursor) : implied_result(out_terms);
+    int letters = count_of(spell_out(written, 0));
+    if (letters > KILN_MAX_RANK || cursor[strspn(cursor, " ")])
+        return false;
+    *out_wanted = spell_out(written, elided);
+    labels unknown = filter(*out_wanted, join(out_terms[0].axes, out_terms[1].axes), false);
+    return count_of(*out_wanted) <= KILN_MAX_RANK && count_of(unknown) == 0;
+}
+
 kiln_tensor *kiln_onnx_einsum(kiln_onnx_node *n) {
     const Kiln__Onnx__Attribute *equation = kiln_onnx_attribute(n, "equation", KILN_ONNX_STRING);
-    const char *text = equation ? equation->s : "", *cursor = text;
+    const char *text = equation ? equation->s : "";
     term terms[2] = {0};
-    bool fits = true;
-    for (int i = 0; i < n->input_count && fits; i++) {
-        terms[i] = (term){n->inputs[i], read_labels(&cursor)};
-        fits = n->inputs[i] && count_of(terms[i].axes) == n->inputs[i]->shape.rank &&
-               skip(&cursor, i + 1 < n->input_count ? "," : "->");
-    }
-    labels wanted = read_labels(&cursor);
-    if (!fits || *cursor || count_of(filter(wanted, join(terms[0].axes, terms[1].axes), false)))
+    labels wanted;
+    if (!read_equation(n, text, terms, &wanted))
         return kiln_onnx_refuse(
-            n->b,
-            "the equation '%s' is not supported: it needs '->', and another letter for each axis",
+            n->b, "the equation '%s' is not supported: it needs another letter for each axis",
             text);
     term result = n->input_count == 2 ? multiply(n->b, terms[0], terms[1], wanted) : terms[0];
     return n->b->status ? kiln_builder_placeholder(n->b) : arrange(n->b, result, wanted);

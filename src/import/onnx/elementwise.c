@@ -18,6 +18,11 @@ static kiln_tensor *number_and(kiln_builder *b, double number, kiln_binary_kind 
     return kiln_emit_binary(b, kind, kiln_onnx_scalar(b, x->dtype, number), x);
 }
 
+kiln_tensor *kiln_onnx_with_number(kiln_builder *b, kiln_tensor *x, kiln_binary_kind kind,
+                                   double number) {
+    return kiln_emit_binary(b, kind, x, kiln_onnx_scalar(b, x->dtype, number));
+}
+
 static kiln_tensor *function(kiln_onnx_node *n) {
     return activate(n, n->op->variant, 0, 0);
 }
@@ -45,6 +50,24 @@ static kiln_tensor *reciprocal(kiln_onnx_node *n) {
 static kiln_tensor *softsign(kiln_onnx_node *n) {
     kiln_tensor *divisor = kiln_emit_linear(n->b, activate(n, KILN_ACT_ABS, 0, 0), 1, 1);
     return kiln_emit_binary(n->b, KILN_BINARY_DIV, n->inputs[0], divisor);
+}
+
+/* Zero and NaN stay as they are. */
+static kiln_tensor *sign(kiln_onnx_node *n) {
+    kiln_builder *b = n->b;
+    kiln_tensor *x = n->inputs[0], *one = kiln_onnx_scalar(b, x->dtype, 1);
+    kiln_tensor *y = kiln_onnx_where(b, number_and(b, 0, KILN_BINARY_LESS, x), one, x);
+    kiln_tensor *minus_one = kiln_onnx_scalar(b, x->dtype, -1);
+    return kiln_onnx_where(b, kiln_onnx_with_number(b, x, KILN_BINARY_LESS, 0), minus_one, y);
+}
+
+static kiln_tensor *tangent(kiln_onnx_node *n) {
+    kiln_tensor *sine = activate(n, KILN_ACT_SIN, 0, 0);
+    return kiln_emit_binary(n->b, KILN_BINARY_DIV, sine, activate(n, KILN_ACT_COS, 0, 0));
+}
+
+static kiln_tensor *swish(kiln_onnx_node *n) {
+    return activate(n, KILN_ACT_SWISH, kiln_onnx_float(n, "alpha", 1), 0);
 }
 
 static kiln_tensor *leaky_relu(kiln_onnx_node *n) {
@@ -116,6 +139,8 @@ static kiln_tensor *power(kiln_onnx_node *n) {
             return kiln_emit_binary(n->b, KILN_BINARY_MUL, base, base);
         if (is_float(n))
             return activate(n, number == 0.5 ? KILN_ACT_SQRT : KILN_ACT_POWER, (float)number, 0);
+        if (number == floor(number)) /* in floats, a large power of an integer would be rounded */
+            return kiln_onnx_with_number(n->b, base, KILN_BINARY_POW, number);
     }
     kiln_dtype common = exponent->dtype == KILN_FLOAT32 ? KILN_FLOAT32 : base->dtype;
     kiln_tensor *left = kiln_emit_cast(n->b, base, common);
@@ -138,6 +163,13 @@ kiln_tensor *kiln_onnx_is_nan(kiln_builder *b, kiln_tensor *x) {
 
 static kiln_tensor *is_nan(kiln_onnx_node *n) {
     return kiln_onnx_is_nan(n->b, n->inputs[0]);
+}
+
+static kiln_tensor *is_infinite(kiln_onnx_node *n) {
+    bool counts_high = kiln_onnx_int(n, "detect_positive", 1);
+    bool counts_low = kiln_onnx_int(n, "detect_negative", 1);
+    kiln_tensor *x = counts_high == counts_low ? activate(n, KILN_ACT_ABS, 0, 0) : n->inputs[0];
+    return number_and(n->b, counts_high ? INFINITY : -INFINITY, KILN_BINARY_EQUAL, x);
 }
 
 kiln_tensor *kiln_onnx_where(kiln_builder *b, kiln_tensor *condition, kiln_tensor *if_true,
@@ -187,6 +219,7 @@ static kiln_tensor *dropout(kiln_onnx_node *n) {
 const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Relu", relu, 1, 1, NULL, KILN_ACT_RELU},
     {"Abs", absolute, 1, 1, NULL, KILN_ACT_ABS},
+    {"Atan", function, 1, 1, NULL, KILN_ACT_ATAN},
     {"Ceil", function, 1, 1, NULL, KILN_ACT_CEIL},
     {"Cos", function, 1, 1, NULL, KILN_ACT_COS},
     {"Erf", function, 1, 1, NULL, KILN_ACT_ERF},
@@ -195,6 +228,7 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"HardSwish", function, 1, 1, NULL, KILN_ACT_HARD_SWISH},
     {"Log", function, 1, 1, NULL, KILN_ACT_LOG},
     {"Mish", function, 1, 1, NULL, KILN_ACT_MISH},
+    {"Round", function, 1, 1, NULL, KILN_ACT_ROUND},
     {"Sigmoid", function, 1, 1, NULL, KILN_ACT_SIGMOID},
     {"Sin", function, 1, 1, NULL, KILN_ACT_SIN},
     {"Softplus", function, 1, 1, NULL, KILN_ACT_SOFTPLUS},
@@ -208,7 +242,10 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Neg", negative, 1, 1},
     {"Reciprocal", reciprocal, 1, 1},
     {"Selu", selu, 1, 1, "alpha gamma"},
+    {"Sign", sign, 1, 1},
     {"Softsign", softsign, 1, 1},
+    {"Swish", swish, 1, 1, "alpha"},
+    {"Tan", tangent, 1, 1},
 
     {"Add", arithmetic, 2, 2, NULL, KILN_BINARY_ADD},
     {"Sub", arithmetic, 2, 2, NULL, KILN_BINARY_SUB},
@@ -228,6 +265,7 @@ const kiln_onnx_operator kiln_onnx_elementwise[] = {
     {"Mean", mean, 1, KILN_ONNX_ANY_INPUTS, NULL, KILN_BINARY_ADD},
     {"Mod", modulo, 2, 2, "fmod=0|1"},
     {"Pow", power, 2, 2},
+    {"IsInf", is_infinite, 1, 1, "detect_negative detect_positive"},
     {"IsNaN", is_nan, 1, 1},
     {"Not", logical_not, 1, 1},
     {"Xor", logical_xor, 2, 2, NULL, KILN_BINARY_EQUAL},

@@ -10,9 +10,12 @@ typedef struct index_summary {
     bool is_evenly_spaced;
 } index_summary;
 
+static bool has_index_type(const kiln_tensor *tensor) {
+    return tensor->dtype == KILN_INT32 || tensor->dtype == KILN_INT64;
+}
+
 static bool holds_indices(const kiln_tensor *tensor) {
-    return tensor->is_constant && kiln_shape_elements(&tensor->shape) > 0 &&
-           (tensor->dtype == KILN_INT32 || tensor->dtype == KILN_INT64);
+    return tensor->is_constant && kiln_shape_elements(&tensor->shape) > 0 && has_index_type(tensor);
 }
 
 static index_summary summarize(const kiln_tensor *indices) {
@@ -89,44 +92,80 @@ static kiln_tensor *gather(kiln_onnx_node *n) {
 
 /* The indices of GatherND and ScatterND are tuples, each of which names a block of x. */
 typedef struct blocks {
-    int depth;          /* the length of a tuple, and so the axes of x that it covers */
-    int64_t tuples;     /* how many there are */
-    int64_t rows, size; /* x as a matrix with a row for each block */
-    kiln_shape named;   /* the shape of all the named blocks together */
+    int first, depth;       /* a tuple covers `depth` axes of x, after `first` that the two share */
+    int64_t tuples, groups; /* how many there are, and in how many equal groups along those */
+    int64_t rows, size;     /* x as a matrix with a row for each block */
+    kiln_shape named;       /* the shape of all the named blocks together */
 } blocks;
 
 static bool find_blocks(kiln_onnx_node *n, blocks *out_blocks) {
     const kiln_shape *x = &n->inputs[0]->shape, *list = &n->inputs[1]->shape;
+    int64_t first = kiln_onnx_int(n, "batch_dims", 0);
     int64_t depth = list->rank ? list->dims[list->rank - 1] : 0;
-    if (!kiln_onnx_constant_input(n, 1) || n->inputs[1]->dtype != KILN_INT64 || depth < 1 ||
-        depth > x->rank || list->rank - 1 + x->rank - depth > KILN_MAX_RANK) {
+    bool fits = has_index_type(n->inputs[1]) && first >= 0 && first < list->rank &&
+                first + depth <= x->rank &&
+                list->rank - 1 + x->rank - first - depth <= KILN_MAX_RANK;
+    for (int axis = 0; fits && axis < first; axis++)
+        fits = list->dims[axis] == x->dims[axis];
+    if (!fits) {
         kiln_builder_fail(n->b, "%s indices of shape %s do not fit an input of shape %s",
                           kiln_dtype_name(n->inputs[1]->dtype), kiln_shape_name(list).text,
                           kiln_shape_name(x).text);
         return false;
     }
-    *out_blocks = (blocks){.depth = (int)depth,
-                           .tuples = kiln_shape_elements(list) / depth,
-                           .rows = kiln_shape_span(x, 0, (int)depth),
-                           .size = kiln_shape_span(x, (int)depth, x->rank),
+    int end = (int)(first + depth);
+    *out_blocks = (blocks){.first = (int)first,
+                           .depth = (int)depth,
+                           .tuples = kiln_shape_span(list, 0, list->rank - 1),
+                           .groups = kiln_shape_span(x, 0, (int)first),
+                           .rows = kiln_shape_span(x, 0, end),
+                           .size = kiln_shape_span(x, end, x->rank),
                            .named = *list};
     kiln_shape *named = &out_blocks->named;
     named->rank--;
-    for (int axis = (int)depth; axis < x->rank; axis++)
+    for (int axis = end; axis < x->rank; axis++)
         named->dims[named->rank++] = x->dims[axis];
     return true;
 }
 
-/* A new constant with the row that each tuple names. Returns its values, or NULL. */
+/* A new constant with the row that each constant tuple names. Returns its values, or NULL. */
 static const int32_t *named_rows(kiln_onnx_node *n, const blocks *layout, kiln_tensor **out_rows) {
-    const kiln_tensor *x = n->inputs[0];
-    const int64_t *index = n->inputs[1]->values->data;
+    const kiln_tensor *x = n->inputs[0], *list = kiln_onnx_constant_input(n, 1);
     int32_t *rows = kiln_generate_constant(n->b, KILN_INT32, KILN_SHAPE(layout->tuples), out_rows);
-    for (int64_t i = 0; rows && i < layout->tuples; i++)
-        for (int axis = 0; axis < layout->depth; axis++)
-            rows[i] =
-                (int32_t)(rows[i] * x->shape.dims[axis] + position_of(n->b, *index++, x, axis));
+    for (int64_t i = 0, next = 0; list && rows && i < layout->tuples; i++) {
+        int64_t row = i / (layout->tuples / layout->groups);
+        for (int axis = layout->first; axis < layout->first + layout->depth; axis++) {
+            int64_t index = kiln_load_integer(list->dtype, list->values->data, next++);
+            row = row * x->shape.dims[axis] + position_of(n->b, index, x, axis);
+        }
+        rows[i] = (int32_t)row;
+    }
     return n->b->status ? NULL : rows;
+}
+
+/* The same for tuples that are computed at run time. An index that is out of range wraps round. */
+static kiln_tensor *computed_rows(kiln_onnx_node *n, const blocks *layout) {
+    kiln_builder *b = n->b;
+    const kiln_shape *x = &n->inputs[0]->shape;
+    int64_t strides[KILN_MAX_RANK], group_size = layout->tuples / kiln_max(layout->groups, 1);
+    for (int i = 0; i < layout->depth; i++)
+        strides[i] = kiln_shape_span(x, layout->first + i + 1, layout->first + layout->depth);
+    kiln_shape tuple = KILN_SHAPE(layout->depth);
+    kiln_tensor *rows = kiln_emit_cast(b, n->inputs[1], KILN_INT64), *group_starts;
+    rows = kiln_emit_reshape(b, rows, KILN_SHAPE(layout->groups, group_size, layout->depth));
+    rows = kiln_emit_binary(b, KILN_BINARY_MOD, rows,
+                            kiln_add_constant(b, KILN_INT64, tuple, x->dims + layout->first));
+    rows = kiln_emit_binary(b, KILN_BINARY_MUL, rows,
+                            kiln_add_constant(b, KILN_INT64, tuple, strides));
+    rows = kiln_emit_reduce(b, KILN_REDUCE_SUM, rows, 1U << 2);
+    if (layout->groups > 1) {
+        int64_t *starts =
+            kiln_generate_constant(b, KILN_INT64, KILN_SHAPE(layout->groups, 1, 1), &group_starts);
+        for (int64_t i = 0; starts && i < layout->groups; i++)
+            starts[i] = i * (layout->rows / layout->groups);
+        rows = kiln_emit_binary(b, KILN_BINARY_ADD, rows, group_starts);
+    }
+    return kiln_emit_reshape(b, rows, KILN_SHAPE(layout->tuples));
 }
 
 static kiln_tensor *gather_rows(kiln_builder *b, kiln_tensor *matrix, kiln_tensor *rows,
@@ -138,15 +177,18 @@ static kiln_tensor *gather_rows(kiln_builder *b, kiln_tensor *matrix, kiln_tenso
 static kiln_tensor *gather_blocks(kiln_onnx_node *n) {
     blocks layout;
     kiln_tensor *rows;
-    if (!find_blocks(n, &layout) || !named_rows(n, &layout, &rows))
+    if (!find_blocks(n, &layout))
         return kiln_builder_placeholder(n->b);
+    if (n->inputs[1]->is_constant)
+        named_rows(n, &layout, &rows);
+    else
+        rows = computed_rows(n, &layout);
     kiln_tensor *matrix =
         kiln_emit_reshape(n->b, n->inputs[0], KILN_SHAPE(layout.rows, layout.size));
     return gather_rows(n->b, matrix, rows, layout.named);
 }
 
-/* An assignment to parts of a tensor. Each block of the result is gathered from x or the updates.
- */
+/* An assignment to parts of x. Each block of the result is gathered from x or the updates. */
 static kiln_tensor *scatter_blocks(kiln_onnx_node *n) {
     kiln_builder *b = n->b;
     blocks layout;
@@ -174,12 +216,32 @@ static kiln_tensor *grid_sample(kiln_onnx_node *n) {
     return kiln_emit(n->b, KILN_OP_GRID_SAMPLE, &attrs, n->inputs, 2);
 }
 
+/* Opset 16 added the choice of coordinates, and changed the default. */
+static kiln_tensor *roi_align(kiln_onnx_node *n) {
+    kiln_attrs attrs = {
+        .roi_align = {
+            .size = {kiln_onnx_narrow(kiln_onnx_int(n, "output_height", 1)),
+                     kiln_onnx_narrow(kiln_onnx_int(n, "output_width", 1))},
+            .samples = kiln_onnx_narrow(kiln_max(kiln_onnx_int(n, "sampling_ratio", 0), 0)),
+            .scale = kiln_onnx_float(n, "spatial_scale", 1),
+            .is_centred =
+                kiln_onnx_attribute(n, "coordinate_transformation_mode", KILN_ONNX_STRING)
+                    ? kiln_onnx_string_is(n, "coordinate_transformation_mode", "half_pixel")
+                    : n->onnx->opset >= 16}};
+    kiln_tensor *images = kiln_emit_cast(n->b, n->inputs[2], KILN_INT32);
+    return kiln_emit(n->b, KILN_OP_ROI_ALIGN, &attrs,
+                     (kiln_tensor *[]){n->inputs[0], n->inputs[1], images}, 3);
+}
+
 const kiln_onnx_operator kiln_onnx_gathering[] = {
     {"Gather", gather, 2, 2, "axis", KILN_OP_GATHER},
     {"GatherElements", gather, 2, 2, "axis", KILN_OP_GATHER_ELEMENTS},
-    {"GatherND", gather_blocks, 2, 2, "batch_dims=0", .constant_slots = 1U << 1},
+    {"GatherND", gather_blocks, 2, 2, "batch_dims"},
     {"GridSample", grid_sample, 2, 2,
      "align_corners mode=bilinear|linear padding_mode=zeros|border"},
+    {"RoiAlign", roi_align, 3, 3,
+     "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg output_height "
+     "output_width sampling_ratio spatial_scale"},
     {"ScatterND", scatter_blocks, 3, 3, "reduction=none", .constant_slots = 1U << 1},
     {0},
 };

@@ -136,10 +136,28 @@ static kiln_tensor *cumulative_sum(kiln_onnx_node *n) {
     return x;
 }
 
+/* Keeps what lies on one side of a diagonal of the last two axes, and the diagonal. */
+static kiln_tensor *triangle(kiln_onnx_node *n) {
+    kiln_tensor *x = n->inputs[0], *mask;
+    kiln_onnx_list given = kiln_onnx_ints(n, "k", 1);
+    if (x->shape.rank < 2 || given.count > 1)
+        return kiln_builder_fail(n->b, "it needs matrices, and one diagonal");
+    int64_t rows = x->shape.dims[x->shape.rank - 2], columns = x->shape.dims[x->shape.rank - 1];
+    int64_t diagonal = given.count ? given.ints[0] : 0;
+    bool is_upper = kiln_onnx_int(n, "upper", 1);
+    uint8_t *is_kept = kiln_generate_constant(n->b, KILN_BOOL, KILN_SHAPE(rows, columns), &mask);
+    for (int64_t i = 0; is_kept && i < rows * columns; i++) {
+        int64_t own = i % columns - i / columns;
+        is_kept[i] = is_upper ? own >= diagonal : own <= diagonal;
+    }
+    return kiln_onnx_where(n->b, mask, x, kiln_onnx_scalar(n->b, x->dtype, 0));
+}
+
 const kiln_onnx_operator kiln_onnx_indexing[] = {
     {"CumSum", cumulative_sum, 2, 2, "exclusive reverse"},
     {"Pad", pad, 1, 4, "mode=constant|edge|reflect|wrap pads value"},
     {"Slice", slice, 1, 5, "axes ends starts"},
     {"Split", split, 1, 2, "axis num_outputs split"},
+    {"Trilu", triangle, 1, 2, "upper", .constant_slots = 1U << 1},
     {0},
 };

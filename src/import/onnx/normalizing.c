@@ -28,16 +28,6 @@ static kiln_tensor *variance_about(kiln_builder *b, kiln_tensor *x, kiln_tensor 
     return kiln_emit_reduce(b, KILN_REDUCE_MEAN, kiln_emit_binary(b, KILN_BINARY_MUL, x, x), axes);
 }
 
-static const float *channel_values(kiln_onnx_node *n, int slot) {
-    const kiln_tensor *values = kiln_onnx_constant_input(n, slot);
-    int64_t channels = n->inputs[0]->shape.dims[1];
-    if (values &&
-        (values->dtype != KILN_FLOAT32 || kiln_shape_elements(&values->shape) != channels))
-        kiln_builder_fail(n->b, "'%s' must hold a float for each of %" PRId64 " channels",
-                          n->stored->input[slot], channels);
-    return n->b->status ? NULL : kiln_tensor_floats(values);
-}
-
 static kiln_tensor *running_average(kiln_onnx_node *n, kiln_tensor *old, kiln_tensor *current) {
     float momentum = kiln_onnx_float(n, "momentum", 0.9f);
     current = kiln_emit_linear(n->b, kiln_emit_reshape(n->b, current, old->shape), 1 - momentum, 0);
@@ -48,6 +38,8 @@ static kiln_tensor *running_average(kiln_onnx_node *n, kiln_tensor *old, kiln_te
 /* By the batch's own statistics. Networks with standardised weights apply this to those. */
 static kiln_tensor *batch_norm_in_training(kiln_onnx_node *n) {
     kiln_tensor *x = n->inputs[0];
+    if (!kiln_onnx_has_channels(n) || !kiln_onnx_int(n, "spatial", 1))
+        return kiln_onnx_refuse(n->b, "training with spatial=0 is not supported");
     unsigned axes = kiln_onnx_axes_from(x, 0) & ~(unsigned)KILN_CHANNEL_AXIS;
     kiln_tensor *y = standardize_channels(n, x, axes, channel_factors(x));
     kiln_tensor *mean = kiln_emit_reduce(n->b, KILN_REDUCE_MEAN, x, axes);
@@ -58,18 +50,51 @@ static kiln_tensor *batch_norm_in_training(kiln_onnx_node *n) {
     return y;
 }
 
+/* Whether the scale, the shift, the mean and the variance are constants with a value per channel.
+ */
+static bool has_channel_constants(const kiln_onnx_node *n) {
+    const kiln_shape *x = &n->inputs[0]->shape;
+    bool fits = x->rank > 1;
+    for (int slot = 1; fits && slot < n->input_count; slot++)
+        fits = n->inputs[slot]->is_constant && n->inputs[slot]->dtype == KILN_FLOAT32 &&
+               kiln_shape_elements(&n->inputs[slot]->shape) == x->dims[1];
+    return fits;
+}
+
+/* Lines one of those up with the axes of x from the channels on. */
+static kiln_tensor *from_channels_on(kiln_onnx_node *n, int slot) {
+    kiln_shape shape = n->inputs[slot]->shape;
+    while (shape.rank < n->inputs[0]->shape.rank - 1)
+        shape.dims[shape.rank++] = 1;
+    return kiln_emit_reshape(n->b, n->inputs[slot], shape);
+}
+
+/* For values that are computed at run time, for one of each per cell (spatial=0), and for a vector,
+ * which is one channel. */
+static kiln_tensor *batch_norm_as_arithmetic(kiln_onnx_node *n, float epsilon) {
+    kiln_builder *b = n->b;
+    kiln_tensor *deviation = kiln_emit_linear(b, from_channels_on(n, 4), 1, epsilon);
+    deviation = kiln_emit_function(b, deviation, KILN_ACT_SQRT);
+    kiln_tensor *factor = kiln_emit_binary(b, KILN_BINARY_DIV, from_channels_on(n, 1), deviation);
+    kiln_tensor *y = kiln_emit_binary(b, KILN_BINARY_SUB, n->inputs[0], from_channels_on(n, 3));
+    y = kiln_emit_binary(b, KILN_BINARY_MUL, y, factor);
+    y = kiln_emit_binary(b, KILN_BINARY_ADD, y, from_channels_on(n, 2));
+    return kiln_emit_reshape(b, y, n->inputs[0]->shape); /* fails if it was broadcast to more */
+}
+
 /* Before opset 14, more outputs than one mean training. */
 static kiln_tensor *batch_norm(kiln_onnx_node *n) {
-    if (!kiln_onnx_has_channels(n))
-        return kiln_builder_placeholder(n->b);
+    float epsilon = kiln_onnx_float(n, "epsilon", 1e-5f);
     if (n->onnx->opset < 14 ? kiln_onnx_wants_output(n, 1) : kiln_onnx_int(n, "training_mode", 0))
         return batch_norm_in_training(n);
-    kiln_batch_norm norm = {.statistics_factor = 1,
-                            .epsilon = kiln_onnx_float(n, "epsilon", 1e-5f)};
-    norm.gamma = channel_values(n, 1);
-    norm.beta = channel_values(n, 2);
-    norm.mean = channel_values(n, 3);
-    norm.variance = channel_values(n, 4);
+    if (!has_channel_constants(n))
+        return batch_norm_as_arithmetic(n, epsilon);
+    kiln_batch_norm norm = {.gamma = kiln_tensor_floats(n->inputs[1]),
+                            .beta = kiln_tensor_floats(n->inputs[2]),
+                            .mean = kiln_tensor_floats(n->inputs[3]),
+                            .variance = kiln_tensor_floats(n->inputs[4]),
+                            .statistics_factor = 1,
+                            .epsilon = epsilon};
     return kiln_emit_batch_norm(n->b, n->inputs[0], &norm);
 }
 
@@ -132,11 +157,17 @@ static kiln_tensor *rms_norm(kiln_onnx_node *n) {
     return kiln_emit(n->b, KILN_OP_NORMALIZE, &attrs, (kiln_tensor *[]){x, scale}, 2);
 }
 
-/* The epsilon lets zeros stay zeros. */
-static kiln_tensor *l2_norm(kiln_onnx_node *n) {
-    int axis = kiln_onnx_axis(n->b, kiln_onnx_int(n, "axis", -1), n->inputs[0]->shape.rank);
-    kiln_attrs attrs = {.normalize = {KILN_NORMALIZE_L2, 1U << axis, FLT_MIN}};
-    return kiln_emit(n->b, KILN_OP_NORMALIZE, &attrs, n->inputs, 1);
+/* Zeros stay zeros. */
+static kiln_tensor *lp_norm(kiln_onnx_node *n) {
+    kiln_tensor *x = n->inputs[0];
+    unsigned axes = 1U << kiln_onnx_axis(n->b, kiln_onnx_int(n, "axis", -1), x->shape.rank);
+    if (kiln_onnx_int(n, "p", 2) == 2)
+        return kiln_emit(n->b, KILN_OP_NORMALIZE,
+                         &(kiln_attrs){.normalize = {KILN_NORMALIZE_L2, axes, FLT_MIN}}, &x, 1);
+    kiln_tensor *norm = kiln_emit_reduce(n->b, KILN_REDUCE_SUM_ABS, x, axes);
+    kiln_tensor *is_zero = kiln_onnx_with_number(n->b, norm, KILN_BINARY_EQUAL, 0);
+    norm = kiln_onnx_where(n->b, is_zero, kiln_onnx_scalar(n->b, KILN_FLOAT32, 1), norm);
+    return kiln_emit_binary(n->b, KILN_BINARY_DIV, x, norm);
 }
 
 static kiln_tensor *lrn(kiln_onnx_node *n) {
@@ -158,11 +189,11 @@ static kiln_tensor *lrn(kiln_onnx_node *n) {
 }
 
 const kiln_onnx_operator kiln_onnx_normalizing[] = {
-    {"BatchNormalization", batch_norm, 5, 5, "epsilon momentum spatial=1 training_mode"},
+    {"BatchNormalization", batch_norm, 5, 5, "epsilon momentum spatial training_mode"},
     {"GroupNormalization", group_norm, 3, 3, "epsilon num_groups stash_type=1|10|11"},
     {"InstanceNormalization", instance_norm, 3, 3, "epsilon"},
     {"LayerNormalization", layer_norm, 2, 3, "axis epsilon stash_type=1|10|11"},
-    {"LpNormalization", l2_norm, 1, 1, "axis p=2"},
+    {"LpNormalization", lp_norm, 1, 1, "axis p=1|2"},
     {"LRN", lrn, 1, 1, "alpha beta bias size"},
     {"RMSNormalization", rms_norm, 2, 2, "axis epsilon stash_type=1|10|11"},
     {0},

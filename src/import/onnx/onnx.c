@@ -10,31 +10,17 @@ enum {
     LAST_OPSET = 29,
 };
 
-static kiln_status find_opset(const Kiln__Onnx__Model *model, int *out_opset) {
-    for (size_t i = 0; i < model->n_opset; i++) {
-        int64_t version = model->opset[i]->version;
-        if (!kiln_onnx_is_standard_domain(model->opset[i]->domain))
-            continue;
-        if (version < FIRST_OPSET || version > LAST_OPSET)
-            return kiln_fail(KILN_UNSUPPORTED,
-                             "uses opset %" PRId64 ", and opsets %d to %d are supported; export "
-                             "it for one of those, or use onnx.version_converter",
-                             version, FIRST_OPSET, LAST_OPSET);
-        *out_opset = (int)version;
-    }
-    return NULL;
+/* The highest that the model names, or 0. Before IR version 3, all models were of opset 1. */
+static int64_t opset_of(const Kiln__Onnx__Model *model) {
+    int64_t opset = model->ir_version == 1 || model->ir_version == 2;
+    for (size_t i = 0; i < model->n_opset; i++)
+        if (kiln_onnx_is_standard_domain(model->opset[i]->domain))
+            opset = kiln_max(opset, model->opset[i]->version);
+    return opset;
 }
 
 static kiln_tensor *known_value(const kiln_onnx *onnx, const char *name) {
-    bool has_ended = kiln_map_get(&onnx->out_of_scope, name);
-    return has_ended ? NULL : kiln_map_get(&onnx->b->graph->tensors_by_name, name);
-}
-
-static void define_value(kiln_onnx *onnx, const char *name, kiln_tensor *tensor) {
-    kiln_name_tensor(onnx->b, name, tensor);
-    if (kiln_map_get(&onnx->out_of_scope, name))
-        kiln_builder_check(onnx->b,
-                           kiln_map_put(onnx->job->scratch, &onnx->out_of_scope, name, NULL));
+    return kiln_map_get(&onnx->b->graph->tensors_by_name, name);
 }
 
 kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null) {
@@ -49,10 +35,11 @@ kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer 
             b, "'%s' is an optional output of node '%s' (%s) that is not supported", name,
             kiln_onnx_node_name(source), source->op_type);
     if (!stored)
-        return kiln_builder_fail(b, "'%s' is no input, initializer or earlier node's output", name);
+        return kiln_builder_fail(
+            b, "'%s' is no input, initializer or node's output, or depends on itself", name);
     tensor = kiln_onnx_load_tensor(onnx, stored);
     b->status = kiln_annotate(b->status, "initializer '%s'", name);
-    define_value(onnx, name, tensor);
+    kiln_name_tensor(b, name, tensor);
     if (reader_or_null)
         reader_or_null->parameters += kiln_shape_elements(&tensor->shape);
     return tensor;
@@ -82,7 +69,7 @@ static void name_outputs(kiln_onnx_node *node) {
         if (known_value(onnx, name) || kiln_map_get(&onnx->initializers, name))
             kiln_builder_fail(b, "its output '%s' is defined twice", name);
         else if (node->outputs[i])
-            define_value(onnx, name, node->outputs[i]);
+            kiln_name_tensor(b, name, node->outputs[i]);
         else /* which matters only if something reads it */
             b->status =
                 kiln_map_put(onnx->job->scratch, &onnx->withheld, name, (void *)node->stored);
@@ -98,11 +85,13 @@ static int compact(kiln_tensor **tensors, int count) {
     return kept;
 }
 
-static kiln_status convert_node(kiln_onnx *onnx, const Kiln__Onnx__Operation *stored) {
+static kiln_status convert_node(kiln_onnx *onnx, kiln_onnx_entry entry) {
+    const Kiln__Onnx__Operation *stored = entry.stored;
     kiln_builder *b = onnx->b;
     kiln_onnx_node node = {.onnx = onnx,
                            .b = b,
                            .stored = stored,
+                           .scope = entry.scope,
                            .op = kiln_onnx_find_operator(stored),
                            .input_count = (int)stored->n_input,
                            .output_count = (int)stored->n_output};
@@ -141,24 +130,27 @@ static kiln_status add_outputs(kiln_onnx *onnx) {
     return NULL;
 }
 
-kiln_status kiln_onnx_check_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
-    onnx->node_count += graph->n_node;
-    if (onnx->node_count > KILN_MAX_LAYERS)
-        return kiln_fail(KILN_UNSUPPORTED,
-                         "with its branches, the model is past the limit of %d nodes",
-                         KILN_MAX_LAYERS);
+kiln_status kiln_onnx_prepare_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph,
+                                    const kiln_onnx_scope *scope_or_null,
+                                    kiln_onnx_body *out_body) {
+    kiln_arena *scratch = onnx->job->scratch;
+    KILN_TRY(kiln_onnx_list_nodes(onnx, graph, scope_or_null, out_body));
     if (graph->n_sparse_initializer)
         return kiln_fail(KILN_UNSUPPORTED, "has sparse initializers, which are not supported");
-    for (size_t i = 0; i < graph->n_initializer; i++)
-        KILN_TRY(kiln_map_put(onnx->job->scratch, &onnx->initializers, graph->initializer[i]->name,
-                              graph->initializer[i]));
-    return kiln_onnx_check_support(onnx, graph);
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        const char *name = kiln_onnx_global_name(scope_or_null, graph->initializer[i]->name);
+        KILN_TRY(kiln_map_put(scratch, &onnx->initializers, name, graph->initializer[i]));
+    }
+    KILN_TRY(kiln_onnx_sort_nodes(scratch, out_body));
+    return kiln_onnx_check_support(onnx, out_body);
 }
 
-kiln_status kiln_onnx_convert_nodes(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
-    for (size_t i = 0; i < graph->n_node; i++)
-        KILN_TRY(kiln_annotate(convert_node(onnx, graph->node[i]), "node '%s' (%s)",
-                               kiln_onnx_node_name(graph->node[i]), graph->node[i]->op_type));
+kiln_status kiln_onnx_convert_nodes(kiln_onnx *onnx, const kiln_onnx_body *body) {
+    for (int i = 0; i < body->count; i++) {
+        const Kiln__Onnx__Operation *node = body->items[i].stored;
+        KILN_TRY(kiln_annotate(convert_node(onnx, body->items[i]), "node '%s' (%s)",
+                               kiln_onnx_node_name(node), node->op_type));
+    }
     return NULL;
 }
 
@@ -166,13 +158,21 @@ static kiln_status convert_model(kiln_onnx *onnx, const Kiln__Onnx__Model *model
     onnx->graph = model->graph;
     if (!model->graph || !model->graph->n_output)
         return kiln_fail(KILN_BAD_INPUT, "is not an ONNX model: it has no graph with an output");
-    KILN_TRY(find_opset(model, &onnx->opset));
-    KILN_TRY(kiln_onnx_check_graph(onnx, model->graph));
-    if (!onnx->opset)
+    int64_t opset = opset_of(model);
+    if (opset && (opset < FIRST_OPSET || opset > LAST_OPSET))
+        return kiln_fail(KILN_UNSUPPORTED,
+                         "uses opset %" PRId64 ", and opsets %d to %d are supported; export "
+                         "it for one of those, or use onnx.version_converter",
+                         opset, FIRST_OPSET, LAST_OPSET);
+    onnx->opset = (int)opset;
+    kiln_onnx_body body;
+    KILN_TRY(kiln_onnx_add_functions(onnx, model));
+    KILN_TRY(kiln_onnx_prepare_graph(onnx, model->graph, NULL, &body));
+    if (!opset) /* only now, since a model of other domains is better told what it needs */
         return kiln_fail(KILN_BAD_INPUT, "is truncated or damaged: it names no opset of ONNX");
     kiln_onnx_add_inputs(onnx);
     KILN_TRY(kiln_builder_take_status(onnx->b));
-    KILN_TRY(kiln_onnx_convert_nodes(onnx, model->graph));
+    KILN_TRY(kiln_onnx_convert_nodes(onnx, &body));
     for (size_t i = 0; i < model->n_metadata; i++)
         if (strcmp(model->metadata[i]->key, "names") == 0)
             KILN_TRY(kiln_onnx_read_class_names(model->metadata[i]->value, onnx->job->scratch,

@@ -18,15 +18,41 @@ typedef struct kiln_onnx {
     kiln_map initializers;    /* Kiln__Onnx__Tensor by name; each is loaded by its first reader */
     kiln_map withheld;        /* by name, the Operation whose output is not supported */
     kiln_map index_summaries; /* see gathering.c */
+    kiln_map functions;       /* the model's own; see scopes.c */
     KILN_LIST(ProtobufCMessage *) branches; /* decoded so far; owned */
-    kiln_map out_of_scope;                  /* the names that ended with a branch */
     int nesting;                            /* of the branch that is being converted */
-    size_t node_count;                      /* in the graph and those branches */
+    int node_count, renamed_count;          /* so far, in the graph, its calls and its branches */
+    size_t copied_bytes;                    /* likewise */
 } kiln_onnx;
 
-/* For the model's graph or a branch: checks the limits, and that all in it is supported. */
-kiln_status kiln_onnx_check_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph);
-kiln_status kiln_onnx_convert_nodes(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph);
+/* ---- Graphs: the model's own, and branches ---- */
+
+/* What names mean inside a call of a function, or a branch. NULL is the model's own graph. */
+typedef struct kiln_onnx_scope kiln_onnx_scope;
+
+/* A node with global names. Its branches still have those of its scope. */
+typedef struct kiln_onnx_entry {
+    const Kiln__Onnx__Operation *stored;
+    const kiln_onnx_scope *scope;
+} kiln_onnx_entry;
+
+typedef KILN_LIST(kiln_onnx_entry) kiln_onnx_body;
+
+kiln_status kiln_onnx_add_functions(kiln_onnx *onnx, const Kiln__Onnx__Model *model);
+kiln_status kiln_onnx_open_branch(kiln_onnx *onnx, const kiln_onnx_scope *outer_or_null,
+                                  const Kiln__Onnx__Graph *branch,
+                                  const kiln_onnx_scope **out_scope);
+const char *kiln_onnx_global_name(const kiln_onnx_scope *scope, const char *name);
+/* Replaces each call of a function with that function's nodes. */
+kiln_status kiln_onnx_list_nodes(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph,
+                                 const kiln_onnx_scope *scope_or_null, kiln_onnx_body *out_body);
+/* Leaves an order that is right as it is. In a cycle, some node still comes before its input. */
+kiln_status kiln_onnx_sort_nodes(kiln_arena *scratch, kiln_onnx_body *body);
+
+/* Records the graph's initializers, lists and sorts its nodes, and checks that all is supported. */
+kiln_status kiln_onnx_prepare_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph,
+                                    const kiln_onnx_scope *scope_or_null, kiln_onnx_body *out_body);
+kiln_status kiln_onnx_convert_nodes(kiln_onnx *onnx, const kiln_onnx_body *body);
 /* An initializer's values count as parameters of the first layer that reads them. */
 kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null);
 
@@ -55,6 +81,7 @@ typedef struct kiln_onnx_node {
     kiln_onnx *onnx;
     kiln_builder *b;
     const Kiln__Onnx__Operation *stored;
+    const kiln_onnx_scope *scope;
     const kiln_onnx_operator *op;
     /* Absent inputs are NULL, and can be looked for up to the operator's `max_inputs`. */
     kiln_tensor **inputs, **outputs;
@@ -88,7 +115,7 @@ bool kiln_onnx_is_standard_domain(const char *domain);
 /* NULL if it is not supported. */
 const kiln_onnx_operator *kiln_onnx_find_operator(const Kiln__Onnx__Operation *node);
 /* Fails with a list of every operator and attribute that is not supported. */
-kiln_status kiln_onnx_check_support(const kiln_onnx *onnx, const Kiln__Onnx__Graph *graph);
+kiln_status kiln_onnx_check_support(const kiln_onnx *onnx, const kiln_onnx_body *body);
 /* Its own name, else its first output's. */
 const char *kiln_onnx_node_name(const Kiln__Onnx__Operation *node);
 
@@ -130,6 +157,11 @@ const kiln_tensor *kiln_onnx_constant_input(kiln_onnx_node *node, int slot);
 /* Whether a tensor is a constant with one element, and its value if so. */
 bool kiln_onnx_is_number(const kiln_tensor *tensor, double *out_value);
 
+/* Out of range it saturates, and the operator's rule refuses it. */
+static inline int kiln_onnx_narrow(int64_t value) {
+    return (int)kiln_min(kiln_max(value, INT32_MIN), INT32_MAX);
+}
+
 /* An axis that may count from the end, as 0 to rank - 1. Gives 0 after a failure. */
 int kiln_onnx_axis(kiln_builder *b, int64_t axis, int rank);
 /* Bit i stands for axis i. */
@@ -145,6 +177,9 @@ bool kiln_onnx_wants_output(const kiln_onnx_node *node, int index);
 
 /* ---- Formulas that several families use ---- */
 
+/* x op `number`, in x's type. */
+kiln_tensor *kiln_onnx_with_number(kiln_builder *b, kiln_tensor *x, kiln_binary_kind kind,
+                                   double number);
 /* Removes axes of size 1. */
 kiln_tensor *kiln_onnx_drop_axes(kiln_builder *b, kiln_tensor *x, unsigned axes);
 /* A negative amount crops. */

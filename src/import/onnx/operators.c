@@ -71,7 +71,8 @@ static kiln_status check_attribute(report *r, const Kiln__Onnx__Operation *node,
     char number[24];
     snprintf(number, sizeof number, "%" PRId64, attribute->i);
     const char *value = attribute->type == KILN_ONNX_INT ? number : attribute->s;
-    if (*values != '=' || find_word(values + 1, "|", value))
+    bool is_left_blank = !*value && strcmp(attribute->name, "auto_pad") == 0;
+    if (*values != '=' || is_left_blank || find_word(values + 1, "|", value))
         return NULL;
     return list_missing(
         r, node, kiln_arena_printf(r->scratch, "%s with %s=%s", op->name, attribute->name, value));
@@ -113,20 +114,29 @@ static kiln_status follow_data(report *r, const Kiln__Onnx__Operation *node) {
     return NULL;
 }
 
-static kiln_status check_nodes(report *r, const kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
-    for (size_t i = 0; i < graph->n_input; i++)
-        if (!kiln_map_get(&onnx->initializers, graph->input[i]->name))
-            KILN_TRY(kiln_map_put(r->scratch, &r->computed, graph->input[i]->name, r));
-    for (size_t i = 0; i < graph->n_node; i++) {
-        KILN_TRY(check_node(r, graph->node[i]));
-        KILN_TRY(follow_data(r, graph->node[i]));
+static kiln_status check_nodes(report *r, const kiln_onnx_body *body) {
+    for (int i = 0; i < body->count; i++) {
+        KILN_TRY(check_node(r, body->items[i].stored));
+        KILN_TRY(follow_data(r, body->items[i].stored));
     }
     return NULL;
 }
 
-kiln_status kiln_onnx_check_support(const kiln_onnx *onnx, const Kiln__Onnx__Graph *graph) {
+/* Not for a branch, whose nodes find out when they are converted. */
+static kiln_status mark_inputs(report *r, const kiln_onnx *onnx) {
+    for (size_t i = 0; onnx->nesting == 0 && i < onnx->graph->n_input; i++) {
+        const char *name = onnx->graph->input[i]->name;
+        if (*name && !kiln_map_get(&onnx->initializers, name))
+            KILN_TRY(kiln_map_put(r->scratch, &r->computed, name, r));
+    }
+    return NULL;
+}
+
+kiln_status kiln_onnx_check_support(const kiln_onnx *onnx, const kiln_onnx_body *body) {
     report r = {onnx->job->scratch};
-    kiln_status status = check_nodes(&r, onnx, graph);
+    kiln_status status = mark_inputs(&r, onnx);
+    if (!status)
+        status = check_nodes(&r, body);
     if (!status && r.lines.failed)
         status = kiln_no_memory();
     else if (!status && r.lines.length)

@@ -127,8 +127,8 @@ static kiln_tensor *attention(kiln_onnx_node *n) {
 
 const kiln_onnx_operator kiln_onnx_products[] = {
     {"Attention", attention, 3, 7,
-     "is_causal=0 kv_num_heads q_num_heads qk_matmul_output_mode=0 scale softcap "
-     "softmax_precision=1|10|11"},
+     "is_causal=0 kv_num_heads left_window_size=-1 q_num_heads qk_matmul_output_mode=0 "
+     "right_window_size=-1 scale softcap softmax_precision=1|10|11|16"},
     {"Einsum", kiln_onnx_einsum, 1, 2, "equation"},
     {"Gemm", gemm, 2, 3, "alpha beta transA transB"},
     {"MatMul", matmul, 2, 2},

@@ -242,6 +242,9 @@ static kiln_tensor *resize(kiln_onnx_node *n) {
     read_scalings(n, axes);
     if (maps_by(n, "tf_crop_and_resize"))
         read_region(n, axes);
+    kiln_dtype dtype = x->dtype; /* floats hold a mask or a picture's bytes exactly */
+    if (read_kind(n).kind == KILN_RESIZE_FLOOR && kiln_dtype_size(dtype) == 1)
+        x = kiln_emit_cast(n->b, x, KILN_FLOAT32);
     int left = x->shape.rank;
     if (!n->b->status && left == 4 && (changes(axes[2]) || changes(axes[3])) &&
         !needs_matrix(n, axes[2]) && !needs_matrix(n, axes[3])) {
@@ -251,7 +254,7 @@ static kiln_tensor *resize(kiln_onnx_node *n) {
     for (int axis = 0; axis < left && !n->b->status; axis++)
         if (changes(axes[axis]))
             x = resize_axis(n, x, axis, axes[axis]);
-    return x;
+    return kiln_emit_cast(n->b, x, dtype);
 }
 
 const kiln_onnx_operator kiln_onnx_resizing[] = {

@@ -63,7 +63,7 @@ static kiln_status parse_size(const Kiln__Onnx__Entry *entry, size_t *out_size) 
 static kiln_status map_external(const kiln_onnx *onnx, const Kiln__Onnx__Tensor *stored,
                                 size_t size, kiln_blob **out_bytes) {
     const char *location = "";
-    size_t offset = 0;
+    size_t offset = 0, length = 0; /* a length of 0 is not stated */
     for (size_t i = 0; i < stored->n_external_data; i++) {
         const Kiln__Onnx__Entry *entry = stored->external_data[i];
         if (strcmp(entry->key, "location") == 0)
@@ -71,8 +71,9 @@ static kiln_status map_external(const kiln_onnx *onnx, const Kiln__Onnx__Tensor 
         else if (strcmp(entry->key, "offset") == 0)
             KILN_TRY(parse_size(entry, &offset));
         else if (strcmp(entry->key, "length") == 0)
-            KILN_TRY(parse_size(entry, &size));
+            KILN_TRY(parse_size(entry, &length));
     }
+    size = length ? length : size;
     if (!*location)
         return kiln_fail(KILN_BAD_INPUT, "its values are external, but it names no file");
     kiln_blob *file;

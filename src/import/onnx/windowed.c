@@ -94,17 +94,12 @@ static void pad_transposed(kiln_onnx_node *n, axis_window *w, int axis, int coun
     w->after -= extra;
 }
 
-/* Out of range it saturates, and the operator's rule refuses it. */
-static int narrow(int64_t value) {
-    return (int)kiln_min(kiln_max(value, INT32_MIN), INT32_MAX);
-}
-
 static kiln_window join(axis_window h, axis_window w) {
-    return (kiln_window){{narrow(h.size), narrow(w.size)},
-                         {narrow(h.stride), narrow(w.stride)},
-                         {narrow(h.dilation), narrow(w.dilation)},
-                         {narrow(h.before), narrow(w.before)},
-                         {narrow(h.after), narrow(w.after)}};
+    return (kiln_window){{kiln_onnx_narrow(h.size), kiln_onnx_narrow(w.size)},
+                         {kiln_onnx_narrow(h.stride), kiln_onnx_narrow(w.stride)},
+                         {kiln_onnx_narrow(h.dilation), kiln_onnx_narrow(w.dilation)},
+                         {kiln_onnx_narrow(h.before), kiln_onnx_narrow(w.before)},
+                         {kiln_onnx_narrow(h.after), kiln_onnx_narrow(w.after)}};
 }
 
 /* The count of spatial axes, or 0 after a failure. */
@@ -189,7 +184,8 @@ static kiln_tensor *convolve(kiln_onnx_node *n, kiln_op op) {
         else
             pad_transposed(n, w, axis, count);
     }
-    kiln_attrs attrs = {.conv = {join(axes[1], axes[2]), narrow(kiln_onnx_int(n, "group", 1))}};
+    kiln_attrs attrs = {
+        .conv = {join(axes[1], axes[2]), kiln_onnx_narrow(kiln_onnx_int(n, "group", 1))}};
     if (count == MAX_AXES)
         return convolve_volume(n, op, &attrs, axes[0]);
     kiln_tensor *inputs[3] = {[KILN_CONV_BIAS] = n->inputs[2]};
@@ -206,8 +202,73 @@ static kiln_tensor *conv_transpose(kiln_onnx_node *n) {
     return convolve(n, KILN_OP_DECONV);
 }
 
+/* Where each tap of each window lies, plus its offset, as a grid [maps][tap and row][column][2].
+ * `offsets` is [maps][tap][down or across][row][column]. */
+static kiln_tensor *deformed_grid(kiln_builder *b, kiln_tensor *offsets, axis_window h,
+                                  axis_window w) {
+    const int64_t *dims = offsets->shape.dims;
+    kiln_tensor *rows, *columns;
+    float *downs = kiln_add_floats(b, KILN_SHAPE(dims[1], dims[3], 1, 2), &rows);
+    float *acrosses = kiln_add_floats(b, KILN_SHAPE(dims[1], 1, dims[4], 2), &columns);
+    for (int64_t tap = 0; downs && acrosses && tap < dims[1]; tap++) {
+        for (int64_t i = 0; i < dims[3]; i++, downs += 2)
+            downs[1] = (float)(i * h.stride + tap / w.size * h.dilation - h.before);
+        for (int64_t i = 0; i < dims[4]; i++, acrosses += 2)
+            acrosses[0] = (float)(i * w.stride + tap % w.size * w.dilation - w.before);
+    }
+    kiln_slice_attrs across_first = kiln_whole_slice(&offsets->shape);
+    across_first.start[2] = 1;
+    across_first.step[2] = -1;
+    kiln_tensor *grid = kiln_emit_strided_slice(b, offsets, &across_first);
+    grid = kiln_emit_transpose(b, grid, (int[]){0, 1, 3, 4, 2});
+    grid = kiln_emit_binary(b, KILN_BINARY_ADD, grid, rows);
+    grid = kiln_emit_binary(b, KILN_BINARY_ADD, grid, columns);
+    /* From cells to GRID_SAMPLE's -1 to 1. */
+    const float sizes[] = {(float)w.input, (float)h.input};
+    grid = kiln_emit_binary(b, KILN_BINARY_DIV, kiln_emit_linear(b, grid, 2, 1),
+                            kiln_add_constant(b, KILN_FLOAT32, KILN_SHAPE(2), sizes));
+    grid = kiln_emit_linear(b, grid, 1, -1);
+    return kiln_emit_reshape(b, grid, KILN_SHAPE(dims[0], dims[1] * dims[3], dims[4], 2));
+}
+
+static int64_t output_size(axis_window w) {
+    return kiln_floor_div(w.input + w.before + w.after - extent_of(&w), w.stride) + 1;
+}
+
+/* Each group of channels is sampled at its own places, and the taps then join the channels of a 1x1
+ * convolution. */
+static kiln_tensor *deformable_conv(kiln_onnx_node *n) {
+    kiln_builder *b = n->b;
+    kiln_tensor *x = n->inputs[0], *weights = n->inputs[1], *offsets = n->inputs[2];
+    const int64_t *in = x->shape.dims, *filter = weights->shape.dims;
+    if (x->shape.rank != 4 || weights->shape.rank != 4 || kiln_shape_elements(&x->shape) == 0)
+        return kiln_onnx_refuse(b, "only pictures are supported");
+    axis_window h = read_axis(n, 0, 2, weights), w = read_axis(n, 1, 2, weights);
+    int64_t groups = kiln_onnx_int(n, "offset_group", 1), taps = filter[2] * filter[3];
+    int64_t rows = output_size(h), columns = output_size(w);
+    if (groups < 1 || in[1] % groups || h.size != filter[2] || w.size != filter[3] ||
+        !kiln_shape_equal(&offsets->shape, &KILN_SHAPE(in[0], groups * taps * 2, rows, columns)))
+        return kiln_builder_fail(b, "offsets of shape %s do not fit its window and its groups",
+                                 kiln_shape_name(&offsets->shape).text);
+    int64_t maps = in[0] * groups;
+    offsets = kiln_emit_reshape(b, offsets, KILN_SHAPE(maps, taps, 2, rows, columns));
+    kiln_tensor *inputs[2];
+    inputs[0] = kiln_emit_reshape(b, x, KILN_SHAPE(maps, in[1] / groups, in[2], in[3]));
+    inputs[1] = deformed_grid(b, offsets, h, w);
+    x = kiln_emit(b, KILN_OP_GRID_SAMPLE, NULL, inputs, 2);
+    if (n->inputs[4])
+        x = kiln_emit_binary(
+            b, KILN_BINARY_MUL, x,
+            kiln_emit_reshape(b, n->inputs[4], KILN_SHAPE(maps, 1, taps * rows, columns)));
+    x = kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1] * taps, rows, columns));
+    weights = kiln_emit_reshape(b, weights, KILN_SHAPE(filter[0], filter[1] * taps, 1, 1));
+    return kiln_emit_conv(b, x, weights, n->inputs[3], kiln_square_window(1, 1, 0),
+                          kiln_onnx_narrow(kiln_onnx_int(n, "group", 1)));
+}
+
 static kiln_pool_attrs pool_over(int kind, axis_window h, axis_window w) {
-    return (kiln_pool_attrs){kind, join(h, w), {narrow(h.overhang), narrow(w.overhang)}};
+    return (kiln_pool_attrs){
+        kind, join(h, w), {kiln_onnx_narrow(h.overhang), kiln_onnx_narrow(w.overhang)}};
 }
 
 /* Each slice of the depth is pooled, and then the depth. */
@@ -222,11 +283,6 @@ static kiln_tensor *pool_volume(kiln_builder *b, kiln_tensor *x, int kind,
     return kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1], x->shape.dims[2], height, width));
 }
 
-static kiln_tensor *with_number(kiln_builder *b, kiln_tensor *x, kiln_binary_kind kind,
-                                int64_t number) {
-    return kiln_emit_binary(b, kind, x, kiln_onnx_scalar(b, x->dtype, (double)number));
-}
-
 /* The places of the maxima in the whole of x; with storage_order, planes count column by column. */
 static kiln_tensor *maximum_places(kiln_onnx_node *n, kiln_tensor *x, kiln_pool_attrs pool) {
     kiln_builder *b = n->b;
@@ -235,10 +291,11 @@ static kiln_tensor *maximum_places(kiln_onnx_node *n, kiln_tensor *x, kiln_pool_
     kiln_tensor *starts;
     places = kiln_emit_cast(b, places, KILN_INT64);
     if (kiln_onnx_int(n, "storage_order", 0)) {
-        kiln_tensor *rows = with_number(b, places, KILN_BINARY_DIV, in[3]);
-        kiln_tensor *columns = with_number(b, places, KILN_BINARY_MOD, in[3]);
+        kiln_tensor *rows = kiln_onnx_with_number(b, places, KILN_BINARY_DIV, (double)in[3]);
+        kiln_tensor *columns = kiln_onnx_with_number(b, places, KILN_BINARY_MOD, (double)in[3]);
         places = kiln_emit_binary(b, KILN_BINARY_ADD,
-                                  with_number(b, columns, KILN_BINARY_MUL, in[2]), rows);
+                                  kiln_onnx_with_number(b, columns, KILN_BINARY_MUL, (double)in[2]),
+                                  rows);
     }
     int64_t *values =
         kiln_generate_constant(n->b, KILN_INT64, KILN_SHAPE(in[0], in[1], 1, 1), &starts);
@@ -286,10 +343,14 @@ static kiln_tensor *average_pool(kiln_onnx_node *n) {
 }
 
 #define WINDOW "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides "
+#define WEIGHTS (1U << 1) /* these and the bias must be constants */
 
 const kiln_onnx_operator kiln_onnx_windowed[] = {
-    {"Conv", conv, 2, 3, WINDOW "group", MAX_AXES},
-    {"ConvTranspose", conv_transpose, 2, 3, WINDOW "group output_padding output_shape", MAX_AXES},
+    {"Conv", conv, 2, 3, WINDOW "group", MAX_AXES, WEIGHTS | 1U << 2},
+    {"ConvTranspose", conv_transpose, 2, 3, WINDOW "group output_padding output_shape", MAX_AXES,
+     WEIGHTS | 1U << 2},
+    {"DeformConv", deformable_conv, 3, 5, "dilations group kernel_shape offset_group pads strides",
+     2, WEIGHTS | 1U << 3},
     {"MaxPool", max_pool, 1, 1, WINDOW "ceil_mode storage_order", MAX_AXES},
     {"AveragePool", average_pool, 1, 1, WINDOW "ceil_mode count_include_pad", MAX_AXES},
     {0},
