@@ -230,6 +230,7 @@ kiln_status kiln_npy_write(const char *path, kiln_dtype dtype, const kiln_shape 
     kiln_output_file file;
     kiln_status status = header.failed ? kiln_no_memory() : kiln_output_file_open(path, &file);
     if (!status) {
+        file.is_expendable = true; /* waiting for the disk takes longer than a small network */
         fwrite(header.data, 1, header.length, file.stream);
         fwrite(values, kiln_dtype_size(dtype), kiln_shape_elements(shape), file.stream);
         status = kiln_output_file_commit(&file);

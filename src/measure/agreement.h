@@ -33,8 +33,7 @@ double kiln_disagreement(kiln_values actual, kiln_values expected);
 double kiln_disagreeing_share(kiln_values actual, kiln_values expected, double bound);
 
 /* For SSD's rows, which are compared as sets: the farthest that a row lies from the nearest of its
- * picture and class on the other side. A row may be missing if it scores near that side's lowest.
- */
+ * picture and class on the other side. A row may be missing if it scores near the lowest there. */
 double kiln_row_disagreement(kiln_values actual, kiln_values expected);
 
 #endif

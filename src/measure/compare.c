@@ -47,8 +47,7 @@ static size_t separator_length(const char *text, int wrappers, int parentheses) 
 }
 
 /* TensorRT joins a fused chain with " + " and merged siblings with "||", and wraps point-wise
- * layers as PWN(a, b). Its changes of layout are named after a neighbour, and are counted with it.
- */
+ * layers as PWN(a, b). Its changes of layout are named after a neighbour, and count with it. */
 static kiln_status split_fused_name(kiln_arena *arena, const char *name, kiln_saved_row *row) {
     const char *to = prefix_length(name, "Reformatting CopyNode") ? strstr(name, " to ") : NULL;
     const char *start = to ? to + strlen(" to ") : name;

@@ -26,8 +26,7 @@ void kiln_evaluator_stop(kiln_evaluator *e);
 /* Keeps the tensor's value to the end. */
 void kiln_evaluator_hold(kiln_evaluator *e, const kiln_tensor *tensor);
 
-/* Runs the nodes between the values at hand and `tensor`. The result is valid until the next call.
- */
+/* Runs the nodes between the values at hand and `tensor`. The result lasts until the next call. */
 kiln_status kiln_evaluate(kiln_evaluator *e, const kiln_tensor *tensor, const void **out_values);
 
 /* Retains `values`, which later nodes then read in place of the tensor's own. */

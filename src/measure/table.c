@@ -91,6 +91,13 @@ void kiln_table_cell(kiln_table *table, const char *format, ...) {
     kiln_status_free(status);
 }
 
+void kiln_table_error(kiln_table *table, double error) {
+    if (isnan(error) || error == 0)
+        kiln_table_cell(table, error == 0 ? "0" : "-");
+    else
+        kiln_table_cell(table, "%.1e", error);
+}
+
 void kiln_table_text(kiln_table *table, kiln_text *text) {
     table->failed |= text->failed;
     kiln_table_cell(table, "%s", text->data ? text->data : "");

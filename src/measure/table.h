@@ -44,6 +44,8 @@ typedef struct kiln_table {
 
 /* Adds the next cell, row by row. */
 void kiln_table_cell(kiln_table *table, const char *format, ...) KILN_PRINTF(2);
+/* A cell such as "2.5e-07" or "0", and "-" for NaN. */
+void kiln_table_error(kiln_table *table, double error);
 /* Colours the cell added last. */
 void kiln_table_color(kiln_table *table, kiln_color color);
 /* Puts a line of its own under the row that was just completed. */
@@ -61,7 +63,7 @@ void kiln_paragraph(kiln_text *out, int hanging, const char *format, ...) KILN_P
 /* Appends the shapes, with commas between. */
 void kiln_text_shapes(kiln_text *out, const kiln_shape *shapes, int count);
 
-/* About three figures, for use inside one expression as kiln_shape_name is. */
+/* About three figures, for use inside one expression as kiln_shape_name is. NaN is "-". */
 typedef struct kiln_quantity {
     char text[32];
 } kiln_quantity;

@@ -38,6 +38,14 @@ static int clamp_count(double count, int low, int high) {
     return (int)fmin(fmax(count, low), high);
 }
 
+kiln_status kiln_time_queued_runs(kiln_session *session, int count, double *out_ms) {
+    const kiln_backend *backend = session->program->device->backend;
+    for (int done = 0; done < count; done += MAX_QUEUED_RUNS)
+        KILN_TRY(
+            backend->time_runs(session, kiln_min(count - done, MAX_QUEUED_RUNS), &out_ms[done]));
+    return NULL;
+}
+
 /* Improves `run_ms`, the estimate of one run's time. */
 static kiln_status warm_up(kiln_session *session, const kiln_profile_options *options,
                            double *run_ms) {
@@ -52,7 +60,7 @@ static kiln_status warm_up(kiln_session *session, const kiln_profile_options *op
         KILN_TRY(kiln_progress(&options->observer, "warming up", 0, 1));
         count = clamp_count(left, 1, kiln_min(2 * count, MAX_QUEUED_RUNS));
         double start_ms = kiln_now_ms();
-        KILN_TRY(session->program->device->backend->time_runs(session, count, samples));
+        KILN_TRY(kiln_time_queued_runs(session, count, samples));
         double elapsed_ms = fmax(kiln_now_ms() - start_ms, 1e-6);
         spent_ms += elapsed_ms;
         *run_ms = elapsed_ms / count;
@@ -122,16 +130,15 @@ static kiln_status time_round(kiln_context *context, const kiln_request *request
     const kiln_backend *backend = session->program->device->backend;
     size_t step_count = session->program->plan->steps.count;
 
+    int first = share(samples->queued_count, round, rounds);
     int end = share(samples->queued_count, round + 1, rounds);
-    for (int i = share(samples->queued_count, round, rounds); i < end; i += MAX_QUEUED_RUNS)
-        KILN_TRY(
-            backend->time_runs(session, kiln_min(end - i, MAX_QUEUED_RUNS), &samples->queued[i]));
+    KILN_TRY(kiln_time_queued_runs(session, end - first, &samples->queued[first]));
 
     end = share(samples->step_runs, round + 1, rounds);
     for (int i = share(samples->step_runs, round, rounds); i < end; i++)
         KILN_TRY(backend->time_steps(session, &samples->steps[i * step_count]));
 
-    int first = share(samples->host_count, round, rounds);
+    first = share(samples->host_count, round, rounds);
     end = share(samples->host_count, round + 1, rounds);
     return time_host_runs(context, request, buffers, end - first, &samples->host[first]);
 }

@@ -21,6 +21,9 @@ kiln_status kiln_take_samples(kiln_context *context, const kiln_request *request
                               const kiln_profile_options *options, double first_run_ms,
                               kiln_arena *arena, kiln_samples *out_samples);
 
+/* The interval before the completion of each of `count` runs, queued back to back. */
+kiln_status kiln_time_queued_runs(kiln_session *session, int count, double *out_ms);
+
 /* Sorts the samples, of which there is at least one. The result borrows them. */
 kiln_latency kiln_summarize(double *samples, int count);
 

@@ -21,10 +21,7 @@ static double headroom(const kiln_step_check *check) {
 }
 
 static void add_error_cell(kiln_table *table, double error, bool is_known) {
-    if (is_known && error != 0)
-        kiln_table_cell(table, "%.1e", error);
-    else
-        kiln_table_cell(table, is_known ? "0" : "-");
+    kiln_table_error(table, is_known ? error : NAN);
 }
 
 static void append_steps(const kiln_verification *job, bool uses_color, kiln_text *out) {

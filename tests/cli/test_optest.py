@@ -42,8 +42,7 @@ def test_each_command_repeats_its_case(kiln, builtin):
     for case in builtin["cases"]:
         (again,) = kiln.json(*shlex.split(case["command"])[1:], "--runs", 1)["cases"]
         assert (again["case"], again["output_shape"]) == (case["case"], case["output_shape"])
-        if case["operator"] != "conv":  # whose kernel is chosen by timing
-            assert again["worst"] == case["worst"]
+        assert again["worst"] == case["worst"]
 
 
 def test_on_each_device(kiln, target, exhaustive):

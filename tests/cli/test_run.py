@@ -30,13 +30,14 @@ def run(kiln, tmp_path):
         (">f4", "C", (1, 0)),
         (">f8", "F", (1, 0)),
         ("u1", "C", (1, 0)),
+        (">u8", "C", (1, 0)),
         (">i4", "C", (1, 0)),
         ("<i8", "F", (1, 0)),
         ("?", "C", (1, 0)),
     ],
 )
 def test_any_layout_of_input_gives_the_same_values(run, tmp_path, dtype, order, version):
-    array = (VALUES if dtype == "u1" else VALUES - 9).astype(dtype, order=order)
+    array = (VALUES if "u" in dtype else VALUES - 9).astype(dtype, order=order)
     with open(tmp_path / "x.npy", "wb") as file:
         np.lib.format.write_array(file, array, version)
     run("--input", tmp_path / "x.npy")

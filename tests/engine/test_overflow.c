@@ -139,6 +139,16 @@ static void too_many_runs_to_redo_is_an_error(void **state) {
     assert_true(doubled(r->context, x) == 8e4f);
 }
 
+static void a_refused_run_spoils_none_that_are_queued(void **state) {
+    rig *r = *state;
+    float x = 4e4f, y[KILN_MAX_REDONE_RUNS];
+    for (int i = 0; i < KILN_MAX_REDONE_RUNS; i++)
+        KILN_EXPECT_OK(queue(r->context, &x, &y[i]));
+    KILN_EXPECT_FAILURE(queue(r->context, &x, &x), KILN_BAD_ARGUMENT, "would overwrite input");
+    KILN_EXPECT_OK(kiln_context_wait(r->context));
+    assert_true(y[0] == 8e4f && y[KILN_MAX_REDONE_RUNS - 1] == 8e4f);
+}
+
 static void checking_the_flag_redoes_nothing(void **state) {
     rig *r = *state;
     float x = 4e4f, y;
@@ -205,15 +215,18 @@ static void recovery_may_run_out_of_memory(void **state) {
     kiln_test_fail_each_allocation(recover, r->device);
 }
 
+#define ON_RIG(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(an_overflow_is_redone_and_reported_once, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(queued_runs_are_redone_in_order, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(too_many_runs_to_redo_is_an_error, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(checking_the_flag_redoes_nothing, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(threads_share_one_fallback, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(recovery_may_run_out_of_memory, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_profile_times_the_fallback, set_up, tear_down),
+        ON_RIG(an_overflow_is_redone_and_reported_once),
+        ON_RIG(queued_runs_are_redone_in_order),
+        ON_RIG(too_many_runs_to_redo_is_an_error),
+        ON_RIG(a_refused_run_spoils_none_that_are_queued),
+        ON_RIG(checking_the_flag_redoes_nothing),
+        ON_RIG(threads_share_one_fallback),
+        ON_RIG(recovery_may_run_out_of_memory),
+        ON_RIG(a_profile_times_the_fallback),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,14 +103,6 @@ static const struct {
     {"--groups ", "g"}, {"--sampling ", ""},  {"--", ""},
 };
 
-static void add_number(kiln_table *table, double value, const char *text) {
-    kiln_table_cell(table, "%s", isnan(value) ? "-" : text);
-}
-
-static void add_error(kiln_table *table, double value) {
-    kiln_table_cell(table, isnan(value) ? "-" : value == 0 ? "0" : "%.1e", value);
-}
-
 static void add_label(kiln_table *table, const char *arguments) {
     kiln_text label = {0};
     for (const char *dashes; (dashes = strstr(arguments, "--"));) {
@@ -131,11 +123,11 @@ static void add_row(kiln_table *table, const kiln_case_result *result, const cha
     add_label(table, arguments);
     kiln_table_cell(table, "%s", verdict_names[result->verdict]);
     kiln_table_color(table, result->verdict == KILN_CASE_PASSED ? KILN_GREEN : KILN_RED);
-    add_error(table, result->error);
-    add_error(table, result->bound);
-    add_number(table, time_of(result), kiln_duration_text(time_of(result)).text);
-    add_number(table, gflops, kiln_number_text(gflops).text);
-    add_number(table, gbytes, kiln_number_text(gbytes).text);
+    kiln_table_error(table, result->error);
+    kiln_table_error(table, result->bound);
+    kiln_table_cell(table, "%s", kiln_duration_text(time_of(result)).text);
+    kiln_table_cell(table, "%s", kiln_number_text(gflops).text);
+    kiln_table_cell(table, "%s", kiln_number_text(gbytes).text);
     kiln_table_cell(table, "%s", result->tested->name ? result->tested->name : "");
 }
 

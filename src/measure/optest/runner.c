@@ -13,7 +13,7 @@ enum {
     GUARD_BYTES = 4096,
     GUARD_VALUE = 0xff, /* NaN as a float, which spoils whatever reads it */
     TIMED_MS = 40,
-    MAX_QUEUED_RUNS = 256,
+    MAX_DEFAULT_RUNS = 256,
 };
 
 /* The error allowed, as a share of a typical result. True FP32 is well within the first and TF32
@@ -188,28 +188,20 @@ static kiln_status run_and_check(trial *t) {
 
 /* ---- Time and work ---- */
 
-static kiln_status time_runs(kiln_session *session, int count, double *out_ms) {
-    const kiln_backend *backend = session->program->device->backend;
-    for (int done = 0; done < count; done += MAX_QUEUED_RUNS)
-        KILN_TRY(
-            backend->time_runs(session, kiln_min(count - done, MAX_QUEUED_RUNS), &out_ms[done]));
-    return NULL;
-}
-
 kiln_status kiln_time_case(kiln_context *context, const void *const *inputs, int runs,
                            kiln_arena *arena, kiln_latency *out_latency) {
     kiln_session *session = kiln_context_session(context, 0);
     for (int port = 0; port < session->program->plan->graph->inputs.count; port++)
         KILN_TRY(session->program->device->backend->write_input(session, port, inputs[port]));
-    double first_ms, warm_up_ms[MAX_QUEUED_RUNS];
-    KILN_TRY(time_runs(session, 1, &first_ms));
-    int fitting = (int)fmin(ceil(TIMED_MS / fmax(first_ms, 1e-6)), MAX_QUEUED_RUNS);
-    KILN_TRY(time_runs(session, fitting / 4, warm_up_ms));
+    double first_ms, warm_up_ms[MAX_DEFAULT_RUNS];
+    KILN_TRY(kiln_time_queued_runs(session, 1, &first_ms));
+    int fitting = (int)fmin(ceil(TIMED_MS / fmax(first_ms, 1e-6)), MAX_DEFAULT_RUNS);
+    KILN_TRY(kiln_time_queued_runs(session, fitting / 4, warm_up_ms));
     runs = runs ? runs : (int)kiln_max(fitting, 3);
     double *samples = KILN_NEW(arena, double, runs);
     if (!samples)
         return kiln_no_memory();
-    KILN_TRY(time_runs(session, runs, samples));
+    KILN_TRY(kiln_time_queued_runs(session, runs, samples));
     *out_latency = kiln_summarize(samples, runs);
     return NULL;
 }
