@@ -12,4 +12,9 @@ kiln_blob *kiln_cache_load(const char *shelf, const char *name);
 
 void kiln_cache_store(const char *shelf, const char *name, const void *bytes, size_t size);
 
+/* Deletes a shelf's least recently used entries until the rest take at most `max_bytes` of the
+ * disk, and what killed writers left there. Files that `is_entry` does not know neither count nor
+ * go. */
+void kiln_cache_trim(const char *shelf, bool (*is_entry)(const char *name), int64_t max_bytes);
+
 #endif

@@ -3,6 +3,7 @@
 #include "backend/gpu/lower.h"
 #include "base/cache.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 
 #define SHELF "kernels"
 #define NAME_SIZE 80
+#define KEY_DIGITS 32
 
 /* A stored entry is this, then the binary. */
 typedef struct header {
@@ -114,6 +116,11 @@ static const char *file_name(const kiln_gpu_cache *cache, const kiln_gpu_entry *
     return out_name;
 }
 
+static bool is_file_name(const char *name) {
+    return strspn(name, "0123456789abcdef") == KEY_DIGITS &&
+           fnmatch(".@(tuned|estimate+([0-9]))", name + KEY_DIGITS, FNM_EXTMATCH) == 0;
+}
+
 bool kiln_gpu_cache_find(const kiln_gpu_cache *cache, kiln_gpu_entry *entry) {
     const char *stored = kiln_map_get(&cache->bundled, entry->key.text);
     if (stored &&
@@ -133,4 +140,8 @@ void kiln_gpu_cache_store(const kiln_gpu_cache *cache, const kiln_gpu_entry *ent
     if (!bytes.failed)
         kiln_cache_store(SHELF, file_name(cache, entry, name), bytes.data, bytes.length);
     kiln_text_free(&bytes);
+    /* Keys are random, so one new entry in 256 pays for reading the folder, in whichever process.
+     */
+    if (strncmp(entry->key.text, "00", 2) == 0)
+        kiln_cache_trim(SHELF, is_file_name, KILN_GPU_CACHE_BYTES);
 }

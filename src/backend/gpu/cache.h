@@ -5,6 +5,8 @@
 
 #include "backend/gpu/driver.h"
 
+#define KILN_GPU_CACHE_BYTES ((int64_t)512 << 20) /* on disk */
+
 /* A 128-bit hash in hexadecimal, terminated. */
 typedef struct kiln_gpu_key {
     char text[40];
@@ -20,7 +22,7 @@ typedef struct kiln_gpu_entry {
 typedef struct kiln_gpu_cache {
     kiln_arena arena;
     uint64_t seed;      /* of the device's identity and of every kernel file */
-    const char *method; /* how choices are made; entries on disk serve only their own method */
+    const char *method; /* "tuned" or "estimateN": entries on disk serve only their own */
     const kiln_blob *bundle;
     kiln_map bundled; /* from keys to places in the bundle */
 } kiln_gpu_cache;
