@@ -34,10 +34,10 @@ static void open_target(target *t, int architecture, int units, int shared_kilob
                                     .compute_units = units,
                                     .max_threads = 1024,
                                     .max_shared_bytes = 48 << 10,
-                                    .max_allocation = INT_MAX,
-                                    .channel_alignment = {4, 8}};
+                                    .max_allocation = INT_MAX};
     device->dynamic_shared_bytes = shared_kilobytes << 10;
-    device->overlaps_steps = device->has_wgmma = architecture == 90;
+    device->overlaps_steps = architecture >= 90;
+    device->has_wgmma = architecture == 90 && kiln_nvrtc_is_at_least(&device->compiler, 12, 3);
 }
 
 /* A kind is a file, and for wgmma also how it is fed and whether it is split. */
@@ -81,15 +81,22 @@ static void compile_table(int architecture, int units, int shared_kilobytes) {
             compile_case(&t, test, KILN_FLOAT32);
         }
     }
-    const char *const kinds[] = {"conv_direct.cu", "conv_patch.cu", "attention.cu", "matmul.cu",
-                                 "pool.cl"};
+    const char *const kinds[] = {"conv_direct.cu", "conv_patch.cu", "attention.cu", "matmul.cu"};
     const char *const hopper_kinds[] = {"wgmma rows 0", "wgmma taps 0", "wgmma stri 1",
                                         "wgmma patc 0", "conv_single.cu"};
-    for (size_t i = 0; i < KILN_COUNT_OF(kinds); i++) {
-        assert_non_null(kiln_map_get(&t.compiled, kinds[i]));
+    assert_non_null(kiln_map_get(&t.compiled, "pool.cl"));
+    for (size_t i = 0; i < KILN_COUNT_OF(kinds); i++)
+        assert_int_equal(kiln_map_get(&t.compiled, kinds[i]) != NULL,
+                         t.device.compiler.target >= 75);
+    for (size_t i = 0; i < KILN_COUNT_OF(hopper_kinds); i++)
         assert_int_equal(kiln_map_get(&t.compiled, hopper_kinds[i]) != NULL, t.device.has_wgmma);
-    }
     kiln_arena_free(&t.arena);
+}
+
+/* NVRTC 13 no longer does, so this is skipped unless an older one is installed. */
+static void kernels_compile_for_pascal(void **state) {
+    (void)state;
+    compile_table(61, 20, 48);
 }
 
 static void kernels_compile_for_turing(void **state) {
@@ -115,6 +122,7 @@ static void kernels_compile_for_a_small_hopper(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(kernels_compile_for_pascal),
         cmocka_unit_test(kernels_compile_for_turing),
         cmocka_unit_test(kernels_compile_for_ampere),
         cmocka_unit_test(kernels_compile_for_hopper),

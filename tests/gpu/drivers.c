@@ -3,6 +3,8 @@
 #include "backend/gpu/program.h"
 #include "engine/scarcity.h"
 #include "gpu/rig.h"
+#include "operators/case.h"
+#include "optimize/optimize.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -114,6 +116,11 @@ static kiln_status use_stream(kiln_gpu_queue *queue, bool has_stream, void *stre
     return finish(queue);
 }
 
+static bool can_reach(kiln_gpu_device *device, const void *pointer) {
+    (void)device, (void)pointer;
+    return true;
+}
+
 static kiln_status create_sequence(kiln_gpu_queue *queue, const kiln_gpu_launch *launches,
                                    int count, kiln_gpu_sequence **out_sequence) {
     (void)queue;
@@ -174,6 +181,8 @@ static const kiln_gpu_driver driver = {
     .download = download,
     .finish = finish,
     .use_stream = use_stream,
+    .mark_stream = finish,
+    .can_reach = can_reach,
     .create_sequence = create_sequence,
     .destroy_sequence = destroy_sequence,
     .update_sequence = update_sequence,
@@ -194,7 +203,6 @@ static kiln_gpu_device fresh_device(void) {
                              .sure_threads = 64,
                              .max_shared_bytes = 16 << 10,
                              .max_allocation = 1 << 30,
-                             .channel_alignment = {4, 8},
                              .host_threads = 1};
 }
 
@@ -259,7 +267,8 @@ static void every_failed_call_is_an_error_and_leaks_nothing(void **state) {
     }
     unsetenv("KILN_GPU_CANDIDATES");
     assert_true(position > 30);
-    assert_int_equal(unnoticed, 1); /* the wait before a session is destroyed */
+    assert_int_equal(unnoticed,
+                     2); /* the change of stream and the wait before a session is destroyed */
 }
 
 static kiln_status live_on_a_clone(void *original) {
@@ -326,6 +335,55 @@ static void a_small_device_gets_small_groups_and_allocations(void **state) {
     }
 }
 
+static void a_layer_may_be_larger_than_any_allocation(void **state) {
+    (void)state;
+    kiln_gpu_device device = fresh_device();
+    device.max_allocation = 4 << 20;
+    kiln_program *program;
+    const kiln_compile_options options = {KILN_PRECISION_FP32, true};
+    KILN_EXPECT_OK(backend.compile(&device.base, network(384, 1), &options, &program));
+    assert_true(program->weight_bytes > device.max_allocation);
+    backend.destroy_program(program);
+}
+
+static void expect_small_kernels(const operator_case *test, kiln_dtype float_type) {
+    kiln_gpu_device device = fresh_device();
+    device.max_threads = device.sure_threads = KILN_GPU_LEAST_THREADS;
+    device.max_shared_bytes = KILN_GPU_LEAST_SHARED_BYTES;
+    kiln_builder b = {0};
+    kiln_gpu_lowered lowered;
+    KILN_EXPECT_OK(
+        case_build(test, &(case_builder){&b, .is_embedded = float_type == KILN_FLOAT16}));
+    KILN_EXPECT_OK(kiln_optimize(b.graph));
+    KILN_EXPECT_OK(kiln_annotate(
+        kiln_gpu_lower_graph(&device, b.graph, (kiln_gpu_wishes){float_type, 1}, &lowered), "%s",
+        test->name));
+    for (int i = 0; i < lowered.tasks.count; i++)
+        assert_in_range(lowered.tasks.items[i].candidates.items[0].threads, 1, device.max_threads);
+    kiln_plan_destroy(lowered.plan);
+}
+
+static void the_least_device_has_a_kernel_for_every_case(void **state) {
+    (void)state;
+    for (size_t i = 0; case_families[i]; i++) {
+        for (const operator_case *test = case_families[i]; test->name; test++) {
+            expect_small_kernels(test, KILN_FLOAT16);
+            expect_small_kernels(test, KILN_FLOAT32);
+        }
+    }
+}
+
+static void a_tensor_that_would_overflow_an_index_is_refused(void **state) {
+    (void)state;
+    kiln_gpu_device device = fresh_device();
+    kiln_builder b = rig_begin();
+    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, INT32_MAX));
+    x = kiln_emit_softmax(&b, x, 1);
+    kiln_program *program;
+    KILN_EXPECT_FAILURE(backend.compile(&device.base, rig_end(&b, x), &tuned, &program),
+                        KILN_UNSUPPORTED, "try a smaller batch");
+}
+
 static void a_kernel_that_the_compiler_refuses_is_passed_over(void **state) {
     (void)state;
     kiln_gpu_device device = fresh_device();
@@ -370,6 +428,9 @@ int main(void) {
         cmocka_unit_test(a_write_next_to_an_output_is_an_error),
         cmocka_unit_test(the_fastest_candidate_wins),
         cmocka_unit_test(a_small_device_gets_small_groups_and_allocations),
+        cmocka_unit_test(a_layer_may_be_larger_than_any_allocation),
+        cmocka_unit_test(the_least_device_has_a_kernel_for_every_case),
+        cmocka_unit_test(a_tensor_that_would_overflow_an_index_is_refused),
         cmocka_unit_test(a_kernel_that_the_compiler_refuses_is_passed_over),
         cmocka_unit_test(device_memory_is_used_in_place_or_copied),
     };

@@ -21,8 +21,8 @@ kiln_status kiln_cuda_api_load(kiln_cuda_api *out_api) {
     if (result == CUDA_ERROR_NO_DEVICE)
         return kiln_fail(KILN_UNAVAILABLE, "the NVIDIA driver sees no GPU");
     if (result != 0)
-        return kiln_fail(KILN_UNAVAILABLE, "the NVIDIA driver did not start: %s",
-                         describe(out_api, result));
+        return kiln_fail(KILN_UNAVAILABLE, "the NVIDIA driver did not start: %s (%d)",
+                         describe(out_api, result), result);
     return NULL;
 }
 

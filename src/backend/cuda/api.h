@@ -31,12 +31,15 @@ enum {
     CU_FUNC_MAX_THREADS_PER_BLOCK = 0,
     CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT = 9,
+    CU_POINTER_DEVICE_POINTER = 3,
     CU_STREAM_NON_BLOCKING = 1,
     CU_EVENT_DISABLE_TIMING = 2,
     CU_GRAPH_PORT_PROGRAMMATIC = 1,
     CU_GRAPH_DEPENDENCY_PROGRAMMATIC = 1,
     CU_TENSOR_MAP_FLOAT16 = 6,
 };
+
+#define CU_STREAM_PER_THREAD ((CUstream)2)
 
 typedef struct CUDA_KERNEL_NODE_PARAMS {
     CUfunction function;
@@ -76,6 +79,7 @@ typedef struct CUtensorMap {
     X(cuMemFree, _v2, false, CUdeviceptr)                                                          \
     X(cuMemAllocHost, _v2, false, void **, size_t)                                                 \
     X(cuMemFreeHost, , false, void *)                                                              \
+    X(cuPointerGetAttribute, , false, void *, int, const void *)                                   \
     X(cuMemsetD8Async, , false, CUdeviceptr, unsigned char, size_t, CUstream)                      \
     X(cuMemcpyAsync, , false, void *, const void *, size_t, CUstream)                              \
     X(cuStreamCreate, , false, CUstream *, unsigned)                                               \

@@ -9,13 +9,13 @@
 #include <string.h>
 
 enum {
-    WAVE_WIDTH = 6
+    WAVE_WIDTH = 6,
 };
 
 extern const kiln_embedded_file kiln_cuda_files[];
 
-void kiln_cuda_enter(const kiln_cuda_device *device) {
-    device->api.cuCtxPushCurrent(device->context);
+bool kiln_cuda_enter(const kiln_cuda_device *device) {
+    return device->api.cuCtxPushCurrent(device->context) == 0;
 }
 
 kiln_status kiln_cuda_leave(const kiln_cuda_device *device, kiln_status status) {
@@ -24,16 +24,40 @@ kiln_status kiln_cuda_leave(const kiln_cuda_device *device, kiln_status status) 
     return status;
 }
 
+kiln_status kiln_cuda_context_is_lost(const kiln_cuda_device *device) {
+    return kiln_fail(KILN_DEVICE_ERROR,
+                     "%s has lost its context: the driver was reset or shut down",
+                     device->gpu.base.id);
+}
+
 static kiln_status count_devices(int *out_count) {
     kiln_cuda_api api;
     KILN_TRY(kiln_cuda_api_load(&api));
     return KILN_CUDA(&api, cuDeviceGetCount, out_count);
 }
 
-static int attribute(const kiln_cuda_device *device, int which) {
-    int value = 0;
-    device->api.cuDeviceGetAttribute(&value, which, device->handle);
-    return value;
+static kiln_status read_limits(kiln_cuda_device *device, int *out_architecture) {
+    kiln_gpu_device *gpu = &device->gpu;
+    int major, minor, cache_bytes;
+    const struct {
+        int which, *value;
+    } attributes[] = {
+        {CU_DEVICE_COMPUTE_CAPABILITY_MAJOR, &major},
+        {CU_DEVICE_COMPUTE_CAPABILITY_MINOR, &minor},
+        {CU_DEVICE_MULTIPROCESSOR_COUNT, &gpu->compute_units},
+        {CU_DEVICE_MAX_THREADS_PER_BLOCK, &gpu->max_threads},
+        {CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK, &gpu->max_shared_bytes},
+        {CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &device->dynamic_shared_bytes},
+        {CU_DEVICE_L2_CACHE_SIZE, &cache_bytes},
+    };
+    for (size_t i = 0; i < KILN_COUNT_OF(attributes); i++)
+        KILN_TRY(KILN_CUDA(&device->api, cuDeviceGetAttribute, attributes[i].value,
+                           attributes[i].which, device->handle));
+    device->dynamic_shared_bytes =
+        (int)kiln_max(device->dynamic_shared_bytes, gpu->max_shared_bytes);
+    device->cache_bytes = cache_bytes;
+    *out_architecture = 10 * major + minor;
+    return KILN_CUDA(&device->api, cuDeviceTotalMem, &gpu->max_allocation, device->handle);
 }
 
 /* KILN_CUDA_TARGET=sm_80 runs an older GPU's kernels on this one. */
@@ -51,17 +75,15 @@ static kiln_status choose_target(int architecture, int *out_target) {
     return NULL;
 }
 
-static kiln_status load_compiler(kiln_cuda_device *device) {
+static kiln_status load_compiler(kiln_cuda_device *device, int architecture) {
     int driver_version, target;
-    int architecture = 10 * attribute(device, CU_DEVICE_COMPUTE_CAPABILITY_MAJOR) +
-                       attribute(device, CU_DEVICE_COMPUTE_CAPABILITY_MINOR);
     KILN_TRY(KILN_CUDA(&device->api, cuDriverGetVersion, &driver_version));
     KILN_TRY(choose_target(architecture, &target));
     kiln_cuda_compiler *compiler = &device->compiler;
     KILN_TRY(kiln_cuda_compiler_load(driver_version, architecture, target, compiler));
     device->overlaps_steps = compiler->target >= 90 && device->api.cuGraphAddDependencies;
     device->has_wgmma = compiler->target == 90 && !compiler->emits_ptx &&
-                        100 * compiler->major + compiler->minor >= 1203 &&
+                        kiln_nvrtc_is_at_least(compiler, 12, 3) &&
                         device->api.cuTensorMapEncodeTiled && device->api.cuTensorMapEncodeIm2col;
     return NULL;
 }
@@ -71,16 +93,7 @@ static kiln_status describe_device(kiln_cuda_device *device, int index) {
     const kiln_cuda_compiler *compiler = &device->compiler;
     char name[100];
     KILN_TRY(KILN_CUDA(&device->api, cuDeviceGetName, name, sizeof name, device->handle));
-    KILN_TRY(KILN_CUDA(&device->api, cuDeviceTotalMem, &gpu->max_allocation, device->handle));
-    gpu->compute_units = attribute(device, CU_DEVICE_MULTIPROCESSOR_COUNT);
-    gpu->max_threads = attribute(device, CU_DEVICE_MAX_THREADS_PER_BLOCK);
-    gpu->max_shared_bytes = attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK);
-    device->dynamic_shared_bytes = (int)kiln_max(
-        gpu->max_shared_bytes, attribute(device, CU_DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
-    device->cache_bytes = attribute(device, CU_DEVICE_L2_CACHE_SIZE);
     gpu->wave_width = device->overlaps_steps ? WAVE_WIDTH : 1;
-    gpu->channel_alignment[0] = 4;
-    gpu->channel_alignment[1] = 8;
     gpu->base.is_gpu = gpu->base.has_fp16 = true;
     gpu->base.prefers_fp16 = compiler->target >= 75;
     snprintf(gpu->base.id, sizeof gpu->base.id, "cuda:%d", index);
@@ -92,14 +105,15 @@ static kiln_status describe_device(kiln_cuda_device *device, int index) {
 }
 
 static kiln_status start_device(kiln_cuda_device *device, int index) {
-    int count;
+    int count, architecture;
     KILN_TRY(kiln_cuda_api_load(&device->api));
     KILN_TRY(KILN_CUDA(&device->api, cuDeviceGetCount, &count));
     if (index < 0 || index >= count)
         return kiln_fail(KILN_UNAVAILABLE, "there is no cuda:%d: the driver sees %d GPU%s", index,
                          count, count == 1 ? "" : "s");
     KILN_TRY(KILN_CUDA(&device->api, cuDeviceGet, &device->handle, index));
-    KILN_TRY(load_compiler(device));
+    KILN_TRY(read_limits(device, &architecture));
+    KILN_TRY(load_compiler(device, architecture));
     KILN_TRY(describe_device(device, index));
     return KILN_CUDA(&device->api, cuDevicePrimaryCtxRetain, &device->context, device->handle);
 }
@@ -152,7 +166,7 @@ static kiln_status load_function(const kiln_cuda_device *device, const kiln_blob
     KILN_TRY(KILN_CUDA(api, cuFuncGetAttribute, &threads, CU_FUNC_MAX_THREADS_PER_BLOCK,
                        function->entry));
     if (threads < kernel->threads ||
-        (kernel->shared_bytes > 48 * 1024 &&
+        (kernel->shared_bytes > device->gpu.max_shared_bytes &&
          api->cuFuncSetAttribute(function->entry, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                  kernel->shared_bytes) != 0))
         return kiln_fail(KILN_UNSUPPORTED, "kernel '%s' is too large for this GPU", kernel->name);
@@ -175,8 +189,7 @@ static kiln_status load(kiln_gpu_device *gpu, const kiln_blob *binary,
     kiln_gpu_function *function = calloc(1, sizeof *function);
     if (!function)
         return kiln_no_memory();
-    kiln_cuda_enter(device);
-    kiln_status status = kiln_cuda_leave(device, load_function(device, binary, kernel, function));
+    kiln_status status = KILN_CUDA_WITHIN(device, load_function(device, binary, kernel, function));
     if (status)
         unload(gpu, function);
     else
@@ -191,9 +204,8 @@ static void release(kiln_gpu_device *gpu, kiln_gpu_memory *memory) {
 
 static kiln_status allocate(kiln_gpu_device *gpu, size_t bytes, kiln_gpu_memory **out_memory) {
     kiln_cuda_device *device = (kiln_cuda_device *)gpu;
-    CUstream this_thread = (CUstream)2; /* the per-thread stream, which waits for no other thread */
     *out_memory = NULL;
-    kiln_status status = KILN_CUDA_IN(device, cuMemAlloc, out_memory, bytes ? bytes : 1);
+    kiln_status status = KILN_CUDA_IN(device, cuMemAlloc, out_memory, bytes);
     if (kiln_status_code(status) == KILN_NO_MEMORY) {
         kiln_status_free(status);
         return kiln_fail(KILN_NO_MEMORY,
@@ -201,9 +213,9 @@ static kiln_status allocate(kiln_gpu_device *gpu, size_t bytes, kiln_gpu_memory 
                          (bytes >> 20) + 1, gpu->max_allocation >> 20);
     }
     if (!status)
-        status = KILN_CUDA_IN(device, cuMemsetD8Async, *out_memory, 0, bytes, this_thread);
+        status = KILN_CUDA_IN(device, cuMemsetD8Async, *out_memory, 0, bytes, CU_STREAM_PER_THREAD);
     if (!status)
-        status = KILN_CUDA_IN(device, cuStreamSynchronize, this_thread);
+        status = KILN_CUDA_IN(device, cuStreamSynchronize, CU_STREAM_PER_THREAD);
     if (status) {
         release(gpu, *out_memory);
         *out_memory = NULL;
@@ -213,12 +225,21 @@ static kiln_status allocate(kiln_gpu_device *gpu, size_t bytes, kiln_gpu_memory 
 
 static kiln_status allocate_pinned(kiln_gpu_device *gpu, size_t bytes, void **out_host) {
     *out_host = NULL;
-    return KILN_CUDA_IN((kiln_cuda_device *)gpu, cuMemAllocHost, out_host, bytes ? bytes : 1);
+    return KILN_CUDA_IN((kiln_cuda_device *)gpu, cuMemAllocHost, out_host, bytes);
 }
 
 static void release_pinned(kiln_gpu_device *gpu, void *host) {
     if (host)
         kiln_status_free(KILN_CUDA_IN((kiln_cuda_device *)gpu, cuMemFreeHost, host));
+}
+
+/* A kernel that met another GPU's or the host's memory would bring down the whole context, and with
+ * it the caller's own work. */
+static bool can_reach(kiln_gpu_device *gpu, const void *pointer) {
+    void *seen_as = NULL;
+    kiln_status_free(KILN_CUDA_IN((kiln_cuda_device *)gpu, cuPointerGetAttribute, (void *)&seen_as,
+                                  CU_POINTER_DEVICE_POINTER, pointer));
+    return seen_as == pointer;
 }
 
 const kiln_gpu_driver kiln_cuda_driver = {
@@ -238,13 +259,15 @@ const kiln_gpu_driver kiln_cuda_driver = {
     .upload = kiln_cuda_upload,
     .download = kiln_cuda_download,
     .finish = kiln_cuda_finish,
-    .use_stream = kiln_cuda_use_stream,
     .create_sequence = kiln_cuda_create_sequence,
     .destroy_sequence = kiln_cuda_destroy_sequence,
-    .update_sequence = kiln_cuda_update_sequence,
     .run_sequence = kiln_cuda_run_sequence,
     .time_runs = kiln_cuda_time_runs,
     .time_launches = kiln_cuda_time_launches,
+    .use_stream = kiln_cuda_use_stream,
+    .mark_stream = kiln_cuda_mark_stream,
+    .can_reach = can_reach,
+    .update_sequence = kiln_cuda_update_sequence,
 };
 
 const kiln_backend kiln_cuda_backend = {

@@ -26,15 +26,18 @@ struct kiln_gpu_function {
 extern const kiln_backend kiln_cuda_backend;
 extern const kiln_gpu_driver kiln_cuda_driver;
 
-/* Driver calls go between these two, which leave the thread's own context as it was. The second
- * passes `status` through. */
-void kiln_cuda_enter(const kiln_cuda_device *device);
-kiln_status kiln_cuda_leave(const kiln_cuda_device *device, kiln_status status);
+/* Does `work`, an expression of type kiln_status, in the device's context, and yields its status.
+ * The thread's own context is left as it was. */
+#define KILN_CUDA_WITHIN(device, work) \
+    (kiln_cuda_enter(device) ? kiln_cuda_leave(device, work) : kiln_cuda_context_is_lost(device))
 
-/* One driver call in the device's context; yields a kiln_status. */
+/* Likewise for one driver call. */
 #define KILN_CUDA_IN(device, function, ...) \
-    (kiln_cuda_enter(device),               \
-     kiln_cuda_leave(device, KILN_CUDA(&(device)->api, function, __VA_ARGS__)))
+    KILN_CUDA_WITHIN(device, KILN_CUDA(&(device)->api, function, __VA_ARGS__))
+
+bool kiln_cuda_enter(const kiln_cuda_device *device);
+kiln_status kiln_cuda_leave(const kiln_cuda_device *device, kiln_status status);
+KILN_FAILURE kiln_status kiln_cuda_context_is_lost(const kiln_cuda_device *device);
 
 static inline void *kiln_cuda_pointer(kiln_gpu_address address) {
     return address.memory ? (char *)address.memory + address.offset : NULL;

@@ -55,11 +55,17 @@ kiln_status kiln_cuda_finish(kiln_gpu_queue *queue) {
     return NULL;
 }
 
+kiln_status kiln_cuda_mark_stream(kiln_gpu_queue *queue) {
+    return KILN_CUDA_IN(queue->device, cuEventRecord, queue->handover, queue->stream);
+}
+
+/* A caller's stream was marked when its work was queued, and may be gone by now. */
 kiln_status kiln_cuda_use_stream(kiln_gpu_queue *queue, bool has_stream, void *stream) {
     CUstream next = has_stream ? stream : queue->own;
     if (next == queue->stream)
         return NULL;
-    KILN_TRY(KILN_CUDA_IN(queue->device, cuEventRecord, queue->handover, queue->stream));
+    if (queue->stream == queue->own)
+        KILN_TRY(kiln_cuda_mark_stream(queue));
     KILN_TRY(KILN_CUDA_IN(queue->device, cuStreamWaitEvent, next, queue->handover, 0));
     queue->stream = next;
     return NULL;

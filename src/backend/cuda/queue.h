@@ -7,7 +7,7 @@
 struct kiln_gpu_queue {
     kiln_cuda_device *device;
     CUstream own, stream; /* `stream` is the one in use: `own`, or a caller's */
-    CUevent handover;
+    CUevent handover;     /* the end of the work so far, for the next stream to wait for */
     /* For timing, made on first use. */
     kiln_gpu_memory *run_log;
     kiln_gpu_function *marker;
@@ -21,5 +21,6 @@ kiln_status kiln_cuda_download(kiln_gpu_queue *queue, void *to, kiln_gpu_address
                                size_t bytes);
 kiln_status kiln_cuda_finish(kiln_gpu_queue *queue);
 kiln_status kiln_cuda_use_stream(kiln_gpu_queue *queue, bool has_stream, void *stream);
+kiln_status kiln_cuda_mark_stream(kiln_gpu_queue *queue);
 
 #endif

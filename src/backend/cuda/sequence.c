@@ -104,8 +104,7 @@ static void discard(const kiln_cuda_device *device, kiln_cuda_graph *g) {
 kiln_status kiln_cuda_record(const kiln_gpu_sequence *sequence, const kiln_cuda_stamps *stamps,
                              kiln_cuda_graph *graph) {
     const kiln_cuda_device *device = sequence->queue->device;
-    kiln_cuda_enter(device);
-    kiln_status status = kiln_cuda_leave(device, record(sequence, stamps, graph));
+    kiln_status status = KILN_CUDA_WITHIN(device, record(sequence, stamps, graph));
     if (status)
         discard(device, graph);
     return status;
@@ -140,15 +139,16 @@ void kiln_cuda_destroy_sequence(kiln_gpu_sequence *sequence) {
     free(sequence);
 }
 
-kiln_status kiln_cuda_set_launch(kiln_gpu_sequence *sequence, int index, kiln_cuda_stamps stamps) {
-    const kiln_cuda_device *device = sequence->queue->device;
+static kiln_status set_launch(const kiln_gpu_sequence *sequence, int index,
+                              kiln_cuda_stamps stamps) {
     node_parameters parameters;
-    kiln_cuda_enter(device);
-    kiln_status status = fill_parameters(sequence, index, stamps, &parameters);
-    if (!status)
-        status = KILN_CUDA(&device->api, cuGraphExecKernelNodeSetParams, sequence->plain.executable,
-                           sequence->plain.nodes[index], &parameters.node);
-    return kiln_cuda_leave(device, status);
+    KILN_TRY(fill_parameters(sequence, index, stamps, &parameters));
+    return KILN_CUDA(&sequence->queue->device->api, cuGraphExecKernelNodeSetParams,
+                     sequence->plain.executable, sequence->plain.nodes[index], &parameters.node);
+}
+
+kiln_status kiln_cuda_set_launch(kiln_gpu_sequence *sequence, int index, kiln_cuda_stamps stamps) {
+    return KILN_CUDA_WITHIN(sequence->queue->device, set_launch(sequence, index, stamps));
 }
 
 kiln_status kiln_cuda_update_sequence(kiln_gpu_sequence *sequence, int index) {

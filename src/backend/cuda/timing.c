@@ -3,6 +3,8 @@
  * the work before it ended. */
 #include "backend/cuda/sequence.h"
 
+#include "backend/gpu/lower.h"
+
 #include <stdlib.h>
 
 enum {
@@ -18,7 +20,12 @@ typedef struct launch_log {
 } launch_log;
 
 /* A kernel that does nothing but note the end of the last launch. */
-static const kiln_gpu_kernel marker = {.name = "marker", .groups = 1, .threads = 1};
+static const kiln_gpu_kernel marker = {
+    .name = "marker",
+    .file = "nothing.cl",
+    .definitions = "#define OPERANDS(EACH_OPERAND)\n#define GUARDS_OUTPUT 0",
+    .groups = 1,
+    .threads = 1};
 
 /* Empties the logs, queues the runs back to back, and fetches what they noted. */
 static kiln_status run_logged(kiln_gpu_queue *queue, const kiln_cuda_graph *graph, int runs,
@@ -52,20 +59,15 @@ kiln_status kiln_cuda_time_runs(kiln_gpu_sequence *sequence, int count, double *
         kiln_cuda_set_launch(sequence, 0, (kiln_cuda_stamps){(uint64_t *)queue->run_log});
     for (int done = 0; done < count && !status; done += MOST)
         status = time_some_runs(sequence, (int)kiln_min(count - done, MOST), out_ms + done);
-    kiln_status restored = kiln_cuda_set_launch(sequence, 0, (kiln_cuda_stamps){0});
-    if (status)
-        kiln_status_free(restored);
-    return status ? status : restored;
+    return kiln_first_failure(status, kiln_cuda_set_launch(sequence, 0, (kiln_cuda_stamps){0}));
 }
 
 static kiln_status load_marker(kiln_cuda_device *device, kiln_gpu_function **out_function) {
     kiln_text source = {0};
-    kiln_text_printf(&source,
-                     "#define THREADS 1\n%s\nKERNEL run(STEP_PARAMETERS) { WAIT_FOR_INPUTS(); }\n",
-                     kiln_embedded_find(kiln_cuda_driver.files, "prelude.h")->data);
     kiln_blob *binary = NULL;
-    kiln_status status = source.failed ? kiln_no_memory()
-                                       : kiln_cuda_compile(&device->compiler, source.data, &binary);
+    kiln_status status = kiln_gpu_kernel_source(&kiln_cuda_driver, &marker, &source);
+    if (!status)
+        status = kiln_cuda_compile(&device->compiler, source.data, &binary);
     if (!status)
         status = kiln_cuda_driver.load(&device->gpu, binary, &marker, out_function);
     kiln_blob_release(binary);

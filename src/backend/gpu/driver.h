@@ -6,6 +6,10 @@
 #include "backend/gpu/kernel.h"
 #include "base/embedded.h"
 
+/* A device that offers a group this much has a portable kernel for every operator. */
+#define KILN_GPU_LEAST_THREADS 32
+#define KILN_GPU_LEAST_SHARED_BYTES 4096
+
 typedef struct kiln_gpu_driver kiln_gpu_driver;
 
 /* The first member of a driver's own device. */
@@ -19,8 +23,7 @@ struct kiln_gpu_device {
     int wave_width;       /* how many launches may run side by side; 0 is one */
     bool compiles_serially; /* one kernel at a time, however many threads ask */
     size_t max_allocation;
-    int channel_alignment[2]; /* for FP32 and FP16 plans */
-    int host_threads;         /* for compiling and packing; 0 for all */
+    int host_threads; /* for compiling and packing; 0 for all */
 };
 
 /* Each is the driver's own. A CUDA memory is its device address. */
@@ -66,7 +69,7 @@ struct kiln_gpu_driver {
                         const kiln_gpu_kernel *kernel, kiln_gpu_function **out_function);
     void (*unload)(kiln_gpu_device *device, kiln_gpu_function *function);
 
-    /* Zeroed. Fails with KILN_NO_MEMORY, saying how much was asked for. */
+    /* Zeroed, and never empty. Fails with KILN_NO_MEMORY, saying how much was asked for. */
     kiln_status (*allocate)(kiln_gpu_device *device, size_t bytes, kiln_gpu_memory **out_memory);
     void (*release)(kiln_gpu_device *device, kiln_gpu_memory *memory);
     /* Host memory that copies need not stage. */
@@ -81,21 +84,27 @@ struct kiln_gpu_driver {
                           size_t bytes);
     kiln_status (*download)(kiln_gpu_queue *queue, void *to, kiln_gpu_address from, size_t bytes);
     kiln_status (*finish)(kiln_gpu_queue *queue);
-    /* Optional, and needed for device bindings: later work goes to the caller's stream, or with
-     * `has_stream` false to the queue's own. It stays ordered after the earlier work. */
-    kiln_status (*use_stream)(kiln_gpu_queue *queue, bool has_stream, void *stream);
 
     /* One or more launches that run in order, recorded once. They are borrowed for the sequence's
      * life. */
     kiln_status (*create_sequence)(kiln_gpu_queue *queue, const kiln_gpu_launch *launches,
                                    int count, kiln_gpu_sequence **out_sequence);
     void (*destroy_sequence)(kiln_gpu_sequence *sequence);
-    /* Optional, and needed for device bindings: launch `index` has new addresses. */
-    kiln_status (*update_sequence)(kiln_gpu_sequence *sequence, int index);
     kiln_status (*run_sequence)(kiln_gpu_sequence *sequence);
     /* As time_runs and time_steps of kiln_backend. Both finish the queue. */
     kiln_status (*time_runs)(kiln_gpu_sequence *sequence, int count, double *out_ms);
     kiln_status (*time_launches)(kiln_gpu_sequence *sequence, double *out_ms);
+
+    /* Optional, all or none: for a caller's own streams and device memory. */
+    /* Later work goes to the caller's stream, or with `has_stream` false to the queue's own. It
+     * stays ordered after the earlier work. */
+    kiln_status (*use_stream)(kiln_gpu_queue *queue, bool has_stream, void *stream);
+    /* Ends a run on the caller's stream. `use_stream` can then move on, even if that is destroyed.
+     */
+    kiln_status (*mark_stream)(kiln_gpu_queue *queue);
+    bool (*can_reach)(kiln_gpu_device *device, const void *pointer); /* from a kernel */
+    /* Launch `index` has new addresses. */
+    kiln_status (*update_sequence)(kiln_gpu_sequence *sequence, int index);
 };
 
 /* All of kiln_backend from `compile` on, for devices that are a kiln_gpu_device. */

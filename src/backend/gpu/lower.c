@@ -6,6 +6,9 @@
 #include "graph/ops.h"
 #include "optimize/optimize.h"
 
+/* Kernels count elements in an int, and may count a few tiles past the end. */
+#define MAX_BUFFER_ELEMENTS (INT32_MAX - (1 << 16))
+
 typedef struct target {
     const kiln_gpu_device *device;
     kiln_dtype float_type;
@@ -58,6 +61,16 @@ void kiln_gpu_sort_candidates(kiln_gpu_task *task) {
     }
 }
 
+static kiln_status check_sizes(const kiln_gpu_kernel *kernel) {
+    for (int i = 0; i < kernel->arguments.count; i++) {
+        const kiln_view *view = kernel->arguments.items[i].view;
+        if (view && view->buffer->bytes / kiln_dtype_size(view->dtype) > MAX_BUFFER_ELEMENTS)
+            return kiln_fail(KILN_UNSUPPORTED, "a tensor has over %d elements; try a smaller batch",
+                             MAX_BUFFER_ELEMENTS);
+    }
+    return NULL;
+}
+
 static kiln_status make_task(const kiln_gpu_lowering *lowering, const kiln_node *node,
                              kiln_gpu_task *task) {
     if (lowering->device->driver->lower)
@@ -67,7 +80,7 @@ static kiln_status make_task(const kiln_gpu_lowering *lowering, const kiln_node 
     if (!task->candidates.count)
         return kiln_fail(KILN_UNSUPPORTED, "%s has no kernel for this %s",
                          lowering->device->base.id, kiln_op_info_of(node->op)->name);
-    return NULL;
+    return check_sizes(&task->candidates.items[0]);
 }
 
 static kiln_status add_steps(kiln_gpu_lowered *lowered, const kiln_gpu_lowering *lowering,
@@ -100,6 +113,7 @@ static kiln_status add_steps(kiln_gpu_lowered *lowered, const kiln_gpu_lowering 
 static kiln_status rewrite(const target *to, kiln_graph *graph) {
     KILN_TRY(kiln_optimize_strides(graph));
     KILN_TRY(kiln_gpu_split_detection_outputs(graph));
+    KILN_TRY(kiln_gpu_split_wide_layers(graph, to->device->max_allocation));
     KILN_TRY(kiln_gpu_split_long_reductions(graph));
     for (int i = 0; i < graph->nodes.count; i++) {
         kiln_node as_conv = *graph->nodes.items[i];
@@ -116,7 +130,7 @@ kiln_status kiln_gpu_lower_graph(const kiln_gpu_device *device, kiln_graph *grap
     *out_lowered = (kiln_gpu_lowered){0};
     const kiln_layout_rules rules = {
         .float_type = float_type,
-        .channel_alignment = device->channel_alignment[float_type == KILN_FLOAT16],
+        .channel_alignment = KILN_GPU_ACCESS_BYTES / (int)kiln_dtype_size(float_type),
         .demand = demand,
         .user = kiln_arena_copy(&graph->arena, &(target){device, float_type}, 1, sizeof(target)),
     };

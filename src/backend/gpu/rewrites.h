@@ -12,6 +12,10 @@ kiln_status kiln_gpu_unfold_deconvolutions(kiln_graph *graph);
 /* long_reductions.c */
 kiln_status kiln_gpu_split_long_reductions(kiln_graph *graph);
 
+/* wide_layers.c: cuts up convolutions whose weights, once packed, might not fit in one allocation.
+ */
+kiln_status kiln_gpu_split_wide_layers(kiln_graph *graph, size_t max_allocation);
+
 /* Turns each DETECTION_OUTPUT into SUPPRESS_BOXES and MERGE_BOXES, since the groups of one kernel
  * cannot wait for each other. */
 kiln_status kiln_gpu_split_detection_outputs(kiln_graph *graph);

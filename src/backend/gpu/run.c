@@ -8,6 +8,10 @@
 /* Large ports cross in pieces, so that the copy to or from pinned memory overlaps the transfer. */
 #define PIECE_BYTES ((size_t)256 << 10)
 
+/* In the flag's place on the host, until it comes. OpenCL may abandon a queue's commands after a
+ * fault and still finish it without an error. */
+#define FLAG_IS_DUE (-1)
+
 static const kiln_graph *graph_of(const kiln_gpu_session *session) {
     return session->base.program->plan->graph;
 }
@@ -37,6 +41,8 @@ static kiln_status send_input(kiln_gpu_session *session, int index, const char *
 
 /* Queues the download of a range of the flag and the outputs. */
 static kiln_status fetch_results(kiln_gpu_session *session, size_t start, size_t end) {
+    if (start == 0)
+        memcpy(session->staging, &(int){FLAG_IS_DUE}, sizeof(int));
     return session->driver->download(session->queue, session->staging + start,
                                      (kiln_gpu_address){session->ports, start}, end - start);
 }
@@ -47,6 +53,9 @@ static kiln_status note_flag(kiln_gpu_session *session, bool *out_overflowed) {
     int step;
     memcpy(&step, session->staging, sizeof step);
     *out_overflowed = step != INT_MAX;
+    if (step == FLAG_IS_DUE)
+        return kiln_fail(KILN_DEVICE_ERROR, "%s abandoned the run, and gave no results",
+                         session->base.program->device->id);
     if (!*out_overflowed)
         return NULL;
     if (session->first_overflow == INT_MAX)
@@ -139,18 +148,16 @@ static kiln_status run_on_device_memory(kiln_gpu_session *session, const kiln_bi
     const kiln_port *inputs = graph->inputs.items, *outputs = graph->outputs.items;
     for (int i = 0; i < graph->inputs.count; i++) {
         size_t bytes = unbound_bytes(session, inputs, i, bindings->input_bytes);
-        if (bytes)
-            KILN_TRY(session->driver->upload(session->queue,
-                                             kiln_gpu_place_of(session, inputs[i].tensor)->own,
-                                             bindings->inputs[i], bytes));
+        KILN_TRY(session->driver->upload(session->queue,
+                                         kiln_gpu_place_of(session, inputs[i].tensor)->own,
+                                         bindings->inputs[i], bytes));
     }
     KILN_TRY(run_sequence(session));
     for (int i = 0; i < graph->outputs.count; i++) {
         size_t bytes = unbound_bytes(session, outputs, i, bindings->output_bytes);
-        if (bytes)
-            KILN_TRY(session->driver->download(session->queue, bindings->outputs[i],
-                                               kiln_gpu_place_of(session, outputs[i].tensor)->own,
-                                               bytes));
+        KILN_TRY(session->driver->download(session->queue, bindings->outputs[i],
+                                           kiln_gpu_place_of(session, outputs[i].tensor)->own,
+                                           bytes));
     }
     return NULL;
 }
@@ -170,8 +177,11 @@ static kiln_status run_on_host_memory(kiln_gpu_session *session, const kiln_bind
 kiln_status kiln_gpu_submit(kiln_session *base, const kiln_bindings *bindings) {
     kiln_gpu_session *session = (kiln_gpu_session *)base;
     KILN_TRY(begin(session, bindings));
-    return bindings->on_device ? run_on_device_memory(session, bindings)
-                               : run_on_host_memory(session, bindings);
+    kiln_status status = bindings->on_device ? run_on_device_memory(session, bindings)
+                                             : run_on_host_memory(session, bindings);
+    return bindings->has_stream
+               ? kiln_first_failure(status, session->driver->mark_stream(session->queue))
+               : status;
 }
 
 kiln_status kiln_gpu_wait(kiln_session *base, int *out_overflow_step) {
@@ -195,10 +205,8 @@ kiln_status kiln_gpu_write_input(kiln_session *base, int port, const void *value
     kiln_gpu_session *session = (kiln_gpu_session *)base;
     KILN_TRY(begin(session, NULL));
     const kiln_port *input = &graph_of(session)->inputs.items[port];
-    if (kiln_tensor_bytes(input->tensor))
-        KILN_TRY(session->driver->upload(session->queue,
-                                         kiln_gpu_place_of(session, input->tensor)->own, values,
-                                         kiln_tensor_bytes(input->tensor)));
+    KILN_TRY(session->driver->upload(session->queue, kiln_gpu_place_of(session, input->tensor)->own,
+                                     values, kiln_tensor_bytes(input->tensor)));
     return session->driver->finish(session->queue);
 }
 

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DEVICE_POINTER_ALIGNMENT 16
-
 /* On either side of each output, for finding a kernel that writes where it should not. */
 #define GUARD_BYTES ((size_t)64)
 #define GUARD_VALUE 0xa5
@@ -185,6 +183,8 @@ void kiln_gpu_destroy_session(kiln_session *base) {
         return;
     kiln_gpu_device *device = session->program->device;
     const kiln_gpu_driver *driver = session->driver;
+    if (session->queue && driver->use_stream) /* a caller's stream may be gone */
+        kiln_status_free(driver->use_stream(session->queue, false, NULL));
     if (session->queue)
         kiln_status_free(driver->finish(session->queue));
     driver->destroy_sequence(session->sequence);
@@ -196,16 +196,19 @@ void kiln_gpu_destroy_session(kiln_session *base) {
     free(session);
 }
 
-/* Kernels use the caller's memory if it is whole and aligned. Otherwise the run copies it. */
+/* Kernels use the caller's memory if it is whole, aligned and in their reach. Otherwise the run
+ * copies it. */
 static void bind_ports(kiln_gpu_session *session, const kiln_port *ports, int count,
                        const void *const *pointers_or_null, const size_t *bytes_or_null) {
     for (int i = 0; i < count; i++) {
         kiln_gpu_place *place = kiln_gpu_place_of(session, ports[i].tensor);
-        bool is_usable = pointers_or_null &&
-                         (uintptr_t)pointers_or_null[i] % DEVICE_POINTER_ALIGNMENT == 0 &&
-                         (!bytes_or_null || bytes_or_null[i] >= kiln_tensor_bytes(ports[i].tensor));
-        place->bound =
-            is_usable ? (kiln_gpu_address){(kiln_gpu_memory *)pointers_or_null[i]} : place->own;
+        kiln_gpu_memory *memory = pointers_or_null ? (kiln_gpu_memory *)pointers_or_null[i] : NULL;
+        bool is_usable =
+            memory && (uintptr_t)memory % KILN_GPU_ACCESS_BYTES == 0 &&
+            (!bytes_or_null || bytes_or_null[i] >= kiln_tensor_bytes(ports[i].tensor)) &&
+            (memory == place->bound.memory ||
+             session->driver->can_reach(session->program->device, memory));
+        place->bound = is_usable ? (kiln_gpu_address){memory} : place->own;
     }
 }
 
@@ -218,10 +221,13 @@ kiln_status kiln_gpu_bind(kiln_gpu_session *session, const kiln_bindings *bindin
     bind_ports(session, graph->inputs.items, graph->inputs.count, to->inputs, to->input_bytes);
     bind_ports(session, graph->outputs.items, graph->outputs.count,
                (const void *const *)to->outputs, to->output_bytes);
+    bool was_stale = session->is_stale;
+    session->is_stale = true;
     for (int i = 0; i < session->program->lowered.tasks.count; i++) {
-        if (address_views(session, &session->launches[i]))
+        if (address_views(session, &session->launches[i]) || was_stale)
             KILN_TRY(session->driver->update_sequence(session->sequence, i));
     }
+    session->is_stale = false;
     session->is_rebound = bindings != NULL;
     return NULL;
 }

@@ -27,6 +27,7 @@ typedef struct kiln_gpu_session {
     char *staging; /* the same layout on the host */
 
     bool is_rebound;     /* some port is the caller's device memory */
+    bool is_stale;       /* an update failed, so the sequence may not match the launches */
     bool owes_outputs;   /* a run on host memory has yet to deliver to `owed_outputs` */
     void **owed_outputs; /* by port */
     int first_overflow;  /* of the runs since the last wait, or INT_MAX */

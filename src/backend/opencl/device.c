@@ -119,29 +119,44 @@ static void read_limits(kiln_opencl_device *device) {
     if (is_gpu(device->id) && vendor != VENDOR_NVIDIA && vendor != VENDOR_AMD)
         device->gpu.thread_registers = FEW_REGISTERS;
     device->gpu.compiles_serially = vendor == VENDOR_NVIDIA;
-    device->gpu.channel_alignment[0] = 4;
-    device->gpu.channel_alignment[1] = 8;
 }
 
 typedef struct device_texts {
     const char *name, *version, *driver, *profile, *extensions;
 } device_texts;
 
-static kiln_status check_abilities(cl_device_id id, const device_texts *texts) {
-    cl_bool has_compiler = CL_TRUE, is_little_endian = CL_TRUE;
-    query(id, CL_DEVICE_COMPILER_AVAILABLE, &has_compiler, sizeof has_compiler);
-    query(id, CL_DEVICE_ENDIAN_LITTLE, &is_little_endian, sizeof is_little_endian);
-    const char *lack = NULL;
+static bool can(cl_device_id id, cl_device_info what) {
+    cl_bool answer = CL_TRUE;
+    query(id, what, &answer, sizeof answer);
+    return answer;
+}
+
+/* What the kernels need and the device does not have, or NULL. */
+static const char *find_lack(const kiln_opencl_device *device, const device_texts *texts) {
+    cl_device_fp_config floats = CL_FP_INF_NAN;
+    query(device->id, CL_DEVICE_SINGLE_FP_CONFIG, &floats, sizeof floats);
     if (strncmp(texts->version, "OpenCL 1.0", 10) == 0 ||
         strncmp(texts->version, "OpenCL 1.1", 10) == 0)
-        lack = "OpenCL 1.2";
-    else if (!has_compiler)
-        lack = "a compiler";
-    else if (!is_little_endian)
-        lack = "little-endian memory";
-    else if (strcmp(texts->profile, "EMBEDDED_PROFILE") == 0 &&
-             !strstr(texts->extensions, "cles_khr_int64"))
-        lack = "64-bit integers";
+        return "OpenCL 1.2";
+    if (!can(device->id, CL_DEVICE_COMPILER_AVAILABLE))
+        return "a compiler";
+    if (!can(device->id, CL_DEVICE_ENDIAN_LITTLE))
+        return "little-endian memory";
+    if (strcmp(texts->profile, "EMBEDDED_PROFILE") == 0 &&
+        !strstr(texts->extensions, "cles_khr_int64"))
+        return "64-bit integers";
+    if (!(floats & CL_FP_INF_NAN)) /* an FP16 overflow would go unseen */
+        return "infinities and NaN";
+    if (device->gpu.max_threads < KILN_GPU_LEAST_THREADS)
+        return "groups of 32 work items";
+    return device->gpu.max_shared_bytes < KILN_GPU_LEAST_SHARED_BYTES ? "4 KB of local memory"
+                                                                      : NULL;
+}
+
+static kiln_status check_abilities(const kiln_opencl_device *device, const device_texts *texts) {
+    if (!can(device->id, CL_DEVICE_AVAILABLE))
+        return kiln_fail(KILN_UNAVAILABLE, "%s is not available just now", texts->name);
+    const char *lack = find_lack(device, texts);
     if (!lack)
         return NULL;
     return kiln_fail(KILN_UNAVAILABLE, "%s (%s) lacks %s; update its driver, or use --device cpu",
@@ -162,7 +177,7 @@ static kiln_status describe(kiln_opencl_device *device, int index, kiln_arena *s
     };
     if (!texts.name || !texts.version || !texts.driver || !texts.profile || !texts.extensions)
         return kiln_no_memory();
-    KILN_TRY(check_abilities(device->id, &texts));
+    KILN_TRY(check_abilities(device, &texts));
     kiln_device *base = &device->gpu.base;
     snprintf(base->id, sizeof base->id, "opencl:%d", index);
     snprintf(base->description, sizeof base->description, "%.90s, %.10s, driver %.40s", texts.name,
@@ -186,11 +201,11 @@ static void close_device(kiln_device *base) {
 }
 
 static kiln_status set_up(kiln_opencl_device *device, int index) {
+    read_limits(device);
     kiln_arena scratch = {0};
     kiln_status status = describe(device, index, &scratch);
     kiln_arena_free(&scratch);
     KILN_TRY(status);
-    read_limits(device);
 
     cl_platform_id platform = NULL;
     query(device->id, CL_DEVICE_PLATFORM, (void *)&platform, sizeof(cl_platform_id));

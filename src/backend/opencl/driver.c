@@ -188,6 +188,8 @@ static void destroy_queue(kiln_gpu_queue *queue) {
 
 static kiln_status upload(kiln_gpu_queue *queue, kiln_gpu_address to, const void *from,
                           size_t bytes) {
+    if (!bytes) /* OpenCL 1.2 calls that an error */
+        return NULL;
     return kiln_opencl_check(kiln_cl.EnqueueWriteBuffer((cl_command_queue)queue, (cl_mem)to.memory,
                                                         CL_FALSE, to.offset, bytes, from, 0, NULL,
                                                         NULL),
@@ -195,6 +197,8 @@ static kiln_status upload(kiln_gpu_queue *queue, kiln_gpu_address to, const void
 }
 
 static kiln_status download(kiln_gpu_queue *queue, void *to, kiln_gpu_address from, size_t bytes) {
+    if (!bytes)
+        return NULL;
     cl_int code = kiln_cl.EnqueueReadBuffer((cl_command_queue)queue, (cl_mem)from.memory, CL_FALSE,
                                             from.offset, bytes, to, 0, NULL, NULL);
     /* A run ends with a download, and must start without waiting for the caller's next call. */
