@@ -88,7 +88,7 @@ def recipe(names):
     Sqrt Swish Tan Tanh""")
 def function(d):
     d.dtype = np.float32 if d.schema.name == "Erf" else d.dtype
-    return [d.tensor(d.shape(), odd=True)], {
+    return [d.tensor(d.shape(), odd=d.schema.name != "Gelu")], {  # whose -infinity is 0 or NaN
         "alpha": d.maybe(0.3, 1.7, -0.5),
         "beta": d.maybe(0.1),
         "gamma": d.maybe(2.0),
@@ -171,7 +171,7 @@ def window(d, rank):
     is_explicit = auto_pad in (None, "NOTSET") or "auto_pad" not in d.schema.attributes
     # With a stride longer than the window, onnxruntime's SAME padding is negative.
     strides = [d.int(1, 3 if is_explicit or auto_pad == "VALID" else size) for size in kernel]
-    return d.ints(rank, 3, 11 if rank < 3 else 6), {
+    return d.ints(rank, 7, 12 if rank < 3 else 8), {
         "kernel_shape": kernel,
         "strides": d.maybe(strides, strides),
         "dilations": d.pick(None, None, d.ints(rank, 1, 2)),
@@ -187,6 +187,8 @@ def pool(d):
     sizes, settings = window(d, d.pick(1, 2, 2, 3))
     d.output_count = d.int(1, len(d.schema.outputs)) if len(sizes) < 3 else 1
     flags = {name: d.maybe(0, 1) for name in ("ceil_mode", "count_include_pad", "storage_order")}
+    if settings["auto_pad"] not in (None, "NOTSET"):  # see docs/layers.md
+        flags |= {"ceil_mode": None, "dilations": None}
     return [d.tensor(d.ints(2, 1, 3) + sizes)], settings | flags
 
 
@@ -210,10 +212,9 @@ def convolution(d):
 @recipe("DeformConv")
 def deformable_convolution(d):
     sizes, settings = window(d, 2)
-    sizes = np.add(sizes, 4)
     batch, groups, offset_groups = d.ints(3, 1, 2)
     kernel, pads = np.array(settings["kernel_shape"]), np.array(settings["pads"] or [0] * 4)
-    room = sizes + pads[:2] + pads[2:] - (kernel - 1) * (settings["dilations"] or 1) - 1
+    room = pads[:2] + sizes + pads[2:] - (kernel - 1) * (settings["dilations"] or 1) - 1
     out, taps = room // (settings["strides"] or 1) + 1, offset_groups * kernel.prod()
     return [d.floats([batch, 4, *sizes])], settings | {
         "W": constant(d.floats([6, 4 // groups, *kernel])),
@@ -231,6 +232,7 @@ def resize(d):
     kept = 2 * (len(shape) > 2)
     choices = [1.0, 1.3, 1.5, 2.0, 2.0, 3.0] + [0.5, 0.6, 0.75] * (d.schema.name == "Resize")
     scales = [1.0] * kept + [d.pick(*choices) for _ in shape[kept:]]
+    scales = [s if int(n * s) not in (0, n) else 1.0 for n, s in zip(shape, scales, strict=True)]
     mode = d.pick("nearest", "linear", "cubic" if d.version >= 11 else "linear")
     x = d.tensor(shape) if mode == "nearest" and d.dtype == np.uint8 else d.floats(shape)
     if d.version < 11:
@@ -395,6 +397,8 @@ def slices(d):
     count = len(axes or shape)
     starts, ends = ([d.pick(d.int(-7, 7), d.int(-2, 2), *FAR) for _ in range(count)] for _ in "se")
     steps = d.maybe([d.pick(1, 2, -1, -3, 100) for _ in range(count)])
+    if steps:  # onnxruntime takes the largest number for the far end in either direction
+        ends = [9 if step < 0 and end > 9 else end for end, step in zip(ends, steps, strict=True)]
     return [d.tensor(shape)], {"starts": starts, "ends": ends, "axes": axes, "steps": steps}
 
 

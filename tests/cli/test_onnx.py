@@ -114,7 +114,15 @@ def test_convolutions_of_volumes(kiln, tmp_path, operator):
 
 
 @pytest.mark.parametrize(
-    "equation", ["abc,dbc->bda", "abc,dec->ae", "abc, dbc -> ", "abc,dbc->cadb"]
+    "equation",
+    [
+        "abc,dbc->bda",
+        "abc,dec->ae",
+        "abc, dbc -> ",
+        "abc,dbc->cadb",
+        "a...,d...->...ad",
+        "Z..., a...",
+    ],
 )
 def test_einsum(kiln, tmp_path, equation):
     model = make_model(
@@ -142,6 +150,61 @@ def test_a_branch_is_chosen_by_the_shape(kiln, tmp_path):
     ]
     for length in (3, 5):
         assert_agrees(kiln, make_model(nodes, ["n"], four=4), seeded(length), tmp_path)
+
+
+def test_nodes_may_come_in_any_order(kiln, tmp_path):
+    nodes = [node("Add", "a b", "y"), node("Exp", "b", "a"), node("Neg", "x", "b")]
+    x = seeded(3)
+    assert np.allclose(run(kiln, save(make_model(nodes, [3]), tmp_path), x), np.exp(-x) - x)
+
+
+def call(name, inputs, output, **attributes):
+    return node(name, inputs, output, domain="own", **attributes)
+
+
+def with_functions(model, **bodies):
+    """Each goes from "x" and "limit" to "y", and has an attribute "slope", by default 0.5."""
+    model.opset_import.append(helper.make_opsetid("own", 1))
+    slope = [helper.make_attribute("slope", 0.5)]
+    for name, nodes in bodies.items():
+        model.functions.append(
+            helper.make_function(
+                "own", name, ["x", "limit"], ["y"], nodes, model.opset_import, [], slope
+            )
+        )
+    return model
+
+
+def given(inner, name):
+    """Makes a node's attribute the call's slope."""
+    inner.attribute.add(name=name, type=onnx.AttributeProto.FLOAT, ref_attr_name="slope")
+    return inner
+
+
+def test_functions_are_written_out(kiln, tmp_path):
+    leak = [
+        node("Constant", "", "yes", value=numpy_helper.from_array(np.array(True))),
+        choice("yes", "a", given(node("LeakyRelu", "x", "b"), "alpha"), node("Abs", "x", "b")),
+        helper.make_node("Clip", ["a", "", "limit"], ["y"]),
+    ]
+    twice = [given(call("Leak", "x limit", "a"), "slope"), call("Leak", "a", "y")]
+    nodes = [call("Twice", "x top", "a", slope=0.1), call("Twice", "a", "y")]
+    path = save(with_functions(make_model(nodes, [9], top=0.25), Leak=leak, Twice=twice), tmp_path)
+    x = seeded(9)
+    assert np.allclose(run(kiln, path, x), np.where(x < 0, x * 0.1 / 8, np.minimum(x, 0.25)))
+    assert "y/y/y" in [layer["name"] for layer in kiln.json("inspect", path)["layers"]]
+
+
+def test_functions_are_limited(kiln, tmp_path):
+    def refusal(**bodies):
+        model = with_functions(make_model([call("F0", "x", "y")], [1]), **bodies)
+        return kiln("inspect", save(model, tmp_path), status=2).stderr
+
+    assert "limit of 32 functions" in refusal(F0=[call("F0", "x", "y")])
+    assert "Hardmax (node 'y/y')" in refusal(F0=[node("Hardmax", "x", "y")])
+    doubling = {f"F{i}": [call(f"F{i + 1}", "x", "y")] * 2 for i in range(30)}
+    assert "limit of 100000 nodes" in refusal(**doubling)
+    assert "limit of 64 MB" in refusal(**doubling, F30=[node("Sum", "x " * 1000, "y")])
 
 
 def test_branches_nest_only_so_deep(kiln, tmp_path):
@@ -185,6 +248,51 @@ def test_settings_of_early_opsets_are_attributes(kiln, tmp_path):
     assert np.array_equal(run(kiln, save(make_model(nodes, x.shape, 7), tmp_path), x), expected)
 
 
+def test_batch_norm_may_be_marked_as_not_spatial(kiln, tmp_path):
+    x = seeded(2, 3, 4)
+    nodes = [node("BatchNormalization", "x v v v one", "y", spatial=0, epsilon=0.0)]
+    for v in (seeded(3), seeded(3, 4)):  # MXNet writes the first
+        path = save(make_model(nodes, x.shape, 7, v=v, one=np.ones_like(v)), tmp_path)
+        each = v.reshape(3, -1)
+        assert np.allclose(run(kiln, path, x), (x - each) * each + each, atol=1e-6)
+
+
+def test_whole_powers_of_integers_are_exact(kiln, tmp_path):
+    nodes = [
+        node("Cast", "x", "base", to=TensorProto.INT64),
+        node("Pow", "base three", "y"),
+    ]
+    path = save(make_model(nodes, [1], three=3.0), tmp_path)
+    assert run(kiln, path, np.float32([1001])) == 1001**3
+
+
+def test_the_extremes_of_no_integers_are_those_of_the_type(kiln, tmp_path):
+    nodes = [node("ReduceMax", "none", "y", keepdims=0)]
+    path = save(make_model(nodes, [1], none=np.zeros(0, np.int32)), tmp_path)
+    assert run(kiln, path, seeded(1)) == -(2**31)
+
+
+@pytest.mark.parametrize("operator", ["Max", "Min"])
+def test_the_larger_or_smaller_of_nan_is_nan(kiln, tmp_path, operator):
+    model = make_model([node(operator, "x other", "y")], [3], other=[0, np.nan, 1])
+    y = run(kiln, save(model, tmp_path), np.float32([np.nan, 0, 1]))
+    assert np.array_equal(y, [np.nan, np.nan, 1], equal_nan=True)
+
+
+def test_auto_pad_may_be_left_blank(kiln, tmp_path):
+    model = make_model([node("MaxPool", "x", "y", kernel_shape=[2], auto_pad="")], [1, 1, 2])
+    assert run(kiln, save(model, tmp_path), np.float32([[[1, 2]]])) == 2
+
+
+def test_the_opset_is_the_highest_or_follows_from_the_ir_version(kiln, tmp_path):
+    model = make_model([node("Softmax", "x", "y")], [1, 2, 4], opset=13)
+    model.opset_import.append(helper.make_opsetid("ai.onnx", 6))
+    assert np.allclose(run(kiln, save(model, tmp_path), np.zeros((1, 2, 4), "f")), 1 / 4)
+    model.ClearField("opset_import")
+    model.ir_version = 2
+    assert "uses opset 1," in kiln("inspect", save(model, tmp_path), status=2).stderr
+
+
 def test_symbolic_dimensions_come_from_options_or_the_array(kiln, tmp_path):
     nodes = [
         node("Shape", "x", "leading", end=1),
@@ -213,6 +321,9 @@ def test_external_data_stays_in_the_folder(kiln, tmp_path):
     x, weights = seeded(1, 4), seeded(4, 3).astype(np.float16)
     model = make_model([node("MatMul", "x weights", "y")], x.shape, weights=weights)
     path = save(model, folder, save_as_external_data=True, location="data", size_threshold=0)
+    assert np.allclose(run(kiln, path, x), x @ weights, atol=1e-6)
+    model.graph.initializer[0].external_data[-1].value = "0"  # a length that is not stated
+    path.write_bytes(model.SerializeToString())
     assert np.allclose(run(kiln, path, x), x @ weights, atol=1e-6)
     (tmp_path / "data").write_bytes((folder / "data").read_bytes())
     (folder / "data").write_bytes(b"short")
@@ -249,6 +360,8 @@ def test_one_message_lists_all_that_is_unsupported(kiln, tmp_path):
         ([node("ArgMax", "x", "s"), node("Reshape", "x s", "y")], "'s' must be a constant"),
         ([node("Range", "one huge one", "y")], "limit"),
         ([node("Relu", "x", "z")], "output 'y'"),
+        ([node("Relu", "z", "y"), node("Relu", "y", "z")], "depends on itself"),
+        ([node("Conv", "x x", "y")], "Conv with input 2 computed at run time"),
         ([node("Gather", "x huge", "y")], "index 1073741824 is outside axis 0"),
         ([node("Relu", "x", "z y")], "optional output of node 'z' (Relu)"),
         ([node("Einsum", "x", "y", equation="aa->a")], "equation 'aa->a'"),

@@ -9,6 +9,7 @@ from harness import ROOT
 
 pytest.importorskip("onnx")
 import onnx_nodes
+import onnx_recipes
 
 # Why a case of a supported operator may be refused: a type, an opset, or a random result.
 ACCEPTED_REASONS = re.compile(
@@ -34,6 +35,10 @@ def operators_in_the_code():
 def test_the_manual_lists_every_operator():
     table = (ROOT / "docs/layers.md").read_text().split("## Operators")[1].split("##")[0]
     assert set(re.findall(r"`([A-Z]\w+)`", table)) == operators_in_the_code()
+
+
+def test_every_operator_has_a_recipe():
+    assert set(onnx_recipes.RECIPES) | {"Constant", "If"} == operators_in_the_code()
 
 
 def test_supported_operators_pass(exhaustive):
