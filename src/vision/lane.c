@@ -146,42 +146,49 @@ static kiln_status gather_coverage(const kiln_lane *lane, int slot, kiln_arena *
     return NULL;
 }
 
-/* One picture's candidates from the last run, in the order of the outputs. */
+/* Adds one picture's candidates from the last run to `lists`, which has one for each output. */
 static kiln_status gather_slot(const kiln_lane *lane, int slot, int page, kiln_arena *arena,
-                               candidate_list *list, bool *has_more) {
+                               candidate_list *lists, bool *has_more) {
     const kiln_pipeline *pipeline = lane->pipeline;
     if (pipeline->form == KILN_RESULT_COVERAGE)
-        return gather_coverage(lane, slot, arena, list);
+        return gather_coverage(lane, slot, arena, lists);
     for (int index = 0; index < kiln_engine_describe(pipeline->engine).output_count; index++) {
         kiln_array output = kiln_context_output(lane->context, index);
         KILN_TRY(pipeline->form == KILN_RESULT_CANDIDATES
-                     ? gather_page(&output, slot, page, arena, list, has_more)
-                     : gather_rows(pipeline, &output, slot, arena, list));
+                     ? gather_page(&output, slot, page, arena, &lists[index], has_more)
+                     : gather_rows(pipeline, &output, slot, arena, &lists[index]));
     }
     return NULL;
 }
 
-static kiln_status gather_candidates(kiln_lane *lane, int count, kiln_arena *arena,
-                                     candidate_list *lists) {
-    bool has_more = true;
-    for (int page = 0; has_more; page++) {
-        KILN_TRY(run_page(lane, page));
-        has_more = false;
-        for (int slot = 0; slot < count; slot++)
-            KILN_TRY(gather_slot(lane, slot, page, arena, &lists[slot], &has_more));
-    }
+/* Into the first list. Ties and clusters depend on the order, which is then the same for any count
+ * of pages. */
+static kiln_status join(kiln_arena *arena, candidate_list *lists, int count) {
+    for (const candidate_list *list = lists + 1; list < lists + count; list++)
+        for (int i = 0; i < list->count; i++)
+            KILN_TRY(KILN_APPEND(arena, *lists, list->items[i]));
     return NULL;
 }
 
 static kiln_status detect(kiln_lane *lane, int count, kiln_arena *scratch, kiln_arena *arena,
                           kiln_findings *out_findings) {
-    candidate_list *lists = KILN_NEW(scratch, candidate_list, count);
+    int outputs = kiln_engine_describe(lane->pipeline->engine).output_count;
+    candidate_list *lists = KILN_NEW(scratch, candidate_list, (size_t)count * outputs);
     if (!lists)
         return kiln_no_memory();
-    KILN_TRY(gather_candidates(lane, count, scratch, lists));
-    for (int slot = 0; slot < count; slot++)
-        KILN_TRY(kiln_find_boxes(lane->pipeline, &lane->placements[slot], lists[slot].items,
-                                 lists[slot].count, scratch, arena, &out_findings[slot].boxes));
+    bool has_more = true;
+    for (int page = 0; has_more; page++) {
+        KILN_TRY(run_page(lane, page));
+        has_more = false;
+        for (int slot = 0; slot < count; slot++)
+            KILN_TRY(
+                gather_slot(lane, slot, page, scratch, lists + (size_t)slot * outputs, &has_more));
+    }
+    for (int slot = 0; slot < count; slot++, lists += outputs) {
+        KILN_TRY(join(scratch, lists, outputs));
+        KILN_TRY(kiln_find_boxes(lane->pipeline, &lane->placements[slot], lists->items,
+                                 lists->count, scratch, arena, &out_findings[slot].boxes));
+    }
     return NULL;
 }
 

@@ -45,8 +45,11 @@ def configure(folder, text):
 def detect(kiln, folder, keys, rules):
     """The boxes in a picture of 80x64, and the messages. `rules` has spaces for line breaks."""
     config = configure(folder, "\n".join([keys, "[class-attrs-all]", *rules.split()]))
-    result = kiln("detect", config, save(folder / "a.png", noise(64, 80)), *CPU, "--json", "-")
-    return reported(json.loads(result.stdout)["images"][0]), result.stderr
+    picture = save(folder / "a.png", noise(64, 80))
+    result = kiln("detect", config, picture, picture, *CPU, "--json", "-")
+    first, second = json.loads(result.stdout)["images"]
+    assert first == second
+    return reported(first), result.stderr
 
 
 def best_of_each_cell():

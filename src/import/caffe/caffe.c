@@ -33,7 +33,8 @@ static kiln_status check_kind(const kiln_caffe_layer *layer) {
     if (!kind)
         return kiln_fail(KILN_BAD_INPUT, layer->type[0] ? "unknown layer type" : "has no type");
     if (!kind->build)
-        return kiln_fail(KILN_UNSUPPORTED, "this kind of layer is not supported");
+        return kiln_fail(KILN_UNSUPPORTED, "this kind of layer is not supported; to time or run "
+                                           "the layers before it, remove it and those after it");
     int64_t first = !is_source(kind);
     KILN_TRY(check_count("bottom", layer->bottom_count, first + kind->required_extra_bottoms,
                          first + kind->extra_bottoms));
