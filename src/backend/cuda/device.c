@@ -1,5 +1,6 @@
 #include "backend/cuda/device.h"
 
+#include "backend/cuda/function.h"
 #include "backend/cuda/lower.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/sequence.h"
@@ -145,58 +146,6 @@ static kiln_status compile(kiln_gpu_device *gpu, const char *source, kiln_blob *
     return kiln_cuda_compile(&((kiln_cuda_device *)gpu)->compiler, source, out_binary);
 }
 
-/* How a multiprocessor divides its memory between shared memory and L1. Kernels overlap best when
- * they agree on that, so all that can ask for the same, roughly even split. */
-static int shared_percent(const kiln_cuda_device *device, const kiln_gpu_kernel *kernel) {
-    enum {
-        USUAL_PERCENT = 57
-    };
-    int64_t together = kiln_min(kiln_ceil_div(kernel->groups, device->gpu.compute_units), 2);
-    return 100 * together * kernel->shared_bytes > USUAL_PERCENT * device->dynamic_shared_bytes
-               ? 100
-               : USUAL_PERCENT;
-}
-
-static kiln_status load_function(const kiln_cuda_device *device, const kiln_blob *binary,
-                                 const kiln_gpu_kernel *kernel, kiln_gpu_function *function) {
-    const kiln_cuda_api *api = &device->api;
-    int threads;
-    KILN_TRY(KILN_CUDA(api, cuModuleLoadData, &function->module, binary->data));
-    KILN_TRY(KILN_CUDA(api, cuModuleGetFunction, &function->entry, function->module, "run"));
-    KILN_TRY(KILN_CUDA(api, cuFuncGetAttribute, &threads, CU_FUNC_MAX_THREADS_PER_BLOCK,
-                       function->entry));
-    if (threads < kernel->threads ||
-        (kernel->shared_bytes > device->gpu.max_shared_bytes &&
-         api->cuFuncSetAttribute(function->entry, CU_FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                 kernel->shared_bytes) != 0))
-        return kiln_fail(KILN_UNSUPPORTED, "kernel '%s' is too large for this GPU", kernel->name);
-    if (!device->overlaps_steps)
-        return NULL;
-    return KILN_CUDA(api, cuFuncSetAttribute, function->entry,
-                     CU_FUNC_PREFERRED_SHARED_MEMORY_CARVEOUT, shared_percent(device, kernel));
-}
-
-static void unload(kiln_gpu_device *gpu, kiln_gpu_function *function) {
-    if (function && function->module)
-        kiln_status_free(KILN_CUDA_IN((kiln_cuda_device *)gpu, cuModuleUnload, function->module));
-    free(function);
-}
-
-static kiln_status load(kiln_gpu_device *gpu, const kiln_blob *binary,
-                        const kiln_gpu_kernel *kernel, kiln_gpu_function **out_function) {
-    kiln_cuda_device *device = (kiln_cuda_device *)gpu;
-    *out_function = NULL;
-    kiln_gpu_function *function = calloc(1, sizeof *function);
-    if (!function)
-        return kiln_no_memory();
-    kiln_status status = KILN_CUDA_WITHIN(device, load_function(device, binary, kernel, function));
-    if (status)
-        unload(gpu, function);
-    else
-        *out_function = function;
-    return status;
-}
-
 static void release(kiln_gpu_device *gpu, kiln_gpu_memory *memory) {
     if (memory)
         kiln_status_free(KILN_CUDA_IN((kiln_cuda_device *)gpu, cuMemFree, memory));
@@ -248,8 +197,8 @@ const kiln_gpu_driver kiln_cuda_driver = {
     .demand = kiln_cuda_conv_demand,
     .lower = kiln_cuda_lower,
     .compile = compile,
-    .load = load,
-    .unload = unload,
+    .load = kiln_cuda_load,
+    .unload = kiln_cuda_unload,
     .allocate = allocate,
     .release = release,
     .allocate_pinned = allocate_pinned,

@@ -18,11 +18,6 @@ typedef struct kiln_cuda_device {
     bool has_wgmma;
 } kiln_cuda_device;
 
-struct kiln_gpu_function {
-    CUmodule module;
-    CUfunction entry;
-};
-
 extern const kiln_backend kiln_cuda_backend;
 extern const kiln_gpu_driver kiln_cuda_driver;
 

@@ -1,5 +1,6 @@
 #include "backend/cuda/sequence.h"
 
+#include "backend/cuda/function.h"
 #include "backend/cuda/tensor_map.h"
 
 #include <stdlib.h>
@@ -34,7 +35,7 @@ static kiln_status fill_parameters(const kiln_gpu_sequence *sequence, int index,
         .node = {launch->function->entry,
                  {kernel->groups, 1, 1},
                  {kernel->threads, 1, 1},
-                 kernel->shared_bytes,
+                 launch->function->shared_bytes,
                  p->pointers},
         .overflow = kiln_cuda_pointer(launch->overflow),
         .stamps = stamps,
