@@ -2,7 +2,6 @@
 #include "backend/cuda/conv.h"
 
 #include <math.h>
-
 #include <string.h>
 
 enum {
@@ -152,8 +151,8 @@ static const kiln_node *find_window(const kiln_gpu_lowering *lowering, const kil
     if (!reader || node->attrs.conv.groups > 1 || node->inputs[KILN_CONV_RESIDUAL] ||
         !is_indexable(node->outputs[0]))
         return NULL;
-    int in_c = (int)node->inputs[KILN_CONV_X]->shape.dims[1],
-        steps = kiln_cuda_patch_steps(taps, in_c);
+    int in_c = (int)node->inputs[KILN_CONV_X]->shape.dims[1];
+    int steps = kiln_cuda_patch_steps(taps, in_c);
     if (is_small_depthwise(reader) && is_cheap_to_repeat(lowering, node, steps) &&
         (in_c <= NARROW_CHANNELS ? is_narrow(node) : kiln_cuda_is_pointwise(taps)))
         return reader;
@@ -209,7 +208,6 @@ static void flatten_dense(kiln_cuda_conv *conv) {
 static kiln_cuda_conv fuse_after(const kiln_gpu_lowering *lowering, const kiln_node *node,
                                  const kiln_view *in) {
     const kiln_tensor *residual = node->inputs[KILN_CONV_RESIDUAL];
-
     int merged = groups_to_merge(node), groups = node->attrs.conv.groups / (int)kiln_max(merged, 1);
     kiln_cuda_conv conv = {
         .siblings = {node},

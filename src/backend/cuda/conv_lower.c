@@ -48,8 +48,8 @@ static kiln_activation shared_activation(const kiln_cuda_conv *conv) {
 }
 
 static void define_activations(kiln_text *text, const kiln_cuda_conv *conv) {
-    kiln_activation own = shared_activation(conv),
-                    last = conv->window ? conv->window->activation : own;
+    kiln_activation own = shared_activation(conv);
+    kiln_activation last = conv->window ? conv->window->activation : own;
     kiln_activation before = conv->siblings[0]->attrs.conv.before_residual;
     kiln_gpu_define_activation(text, "ACTIVATION", last);
     kiln_gpu_define_activation(text, "BEFORE_RESIDUAL", before);

@@ -83,7 +83,6 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     kiln_window window = window_of(conv);
     geometry g = geometry_of(conv, tiling);
     launch->file = "conv_patch.cu";
-
     launch->groups = (int)(tiling->row_groups * g.column_tiles);
     launch->threads = g.threads;
     launch->layout = (kiln_cuda_weight_layout){

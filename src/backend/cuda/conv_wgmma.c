@@ -73,7 +73,6 @@ static void describe(const kiln_cuda_conv *conv, const kiln_cuda_tiling *tiling,
     kiln_gpu_define(text, "TEAMS", t->teams);
     kiln_gpu_define(text, "TEAM_WARPGROUPS", t->team_warpgroups);
     kiln_gpu_define(text, "ROW_BLOCKS", t->row_blocks);
-
     kiln_gpu_define(text, "TILE_COLUMNS", t->tile_columns);
     kiln_gpu_define(text, "SPLIT", t->split);
     kiln_gpu_define(text, "INPUT_STAGES", t->input_stages);

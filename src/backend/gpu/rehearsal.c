@@ -8,7 +8,6 @@
 #include "base/sort.h"
 
 #include <math.h>
-
 #include <string.h>
 
 #define MAX_NETWORK_US 1500.0
@@ -24,9 +23,8 @@ enum {
 /* A contest's progress, kept at its first step. */
 typedef struct progress {
     KILN_LIST(int) affected; /* the steps of its own waves and of those on either side, ascending */
-
-    int next;   /* the first candidate not yet considered in this pass */
-    int trying; /* the candidate in this round */
+    int next;                /* the first candidate not yet considered in this pass */
+    int trying;              /* the candidate in this round */
 } progress;
 
 typedef struct rehearsal {
@@ -142,7 +140,6 @@ static kiln_status set_up(rehearsal *r) {
     for (int step = 0; step < r->count; step++) {
         progress *p = &r->progress[r->contests[step]->step];
         p->trying = r->contests[step]->entry.choice;
-
         KILN_TRY(note_affected(r, step, p));
     }
     cursor ends;
