@@ -31,7 +31,7 @@ typedef enum kiln_op {
     KILN_OP_YOLO,             /* x of rank 4 */
     KILN_OP_REDUCE,           /* x; reduced axes stay, with size 1 */
     KILN_OP_SOFTMAX,          /* x */
-    KILN_OP_NORMALIZE,        /* x, [scale], [shift]; the last two broadcast as in BINARY */
+    KILN_OP_NORMALIZE,        /* see kiln_normalize_slot */
     KILN_OP_LRN,              /* x of rank 4 */
     KILN_OP_TOP_K,            /* x; two outputs: values and int64 indices, in order */
     KILN_OP_COPY,             /* x; the planner's way to change a layout or a storage type */
@@ -46,6 +46,7 @@ typedef enum kiln_op {
     KILN_OP_DETECTION_OUTPUT, /* SSD's locations, confidences, priors; the output is ragged */
     KILN_OP_SUPPRESS_BOXES,   /* its first half, for each class; see ops/detection.c */
     KILN_OP_MERGE_BOXES,      /* and the second, for each image */
+    KILN_OP_MOMENTS,          /* x, [variances]; gives means and variances; see ops/reduce.c */
     KILN_OP_SAMPLE_PICTURE,   /* pixels, taps; see picture_attrs.h */
     KILN_OP_SELECT_BOXES,     /* a detection head, anchors, a page; likewise */
     KILN_OP_COUNT
@@ -207,6 +208,17 @@ typedef struct kiln_reduce_attrs {
     kiln_reduce_kind kind;
     unsigned axes;
 } kiln_reduce_attrs;
+
+/* All but X are optional, and broadcast as in BINARY. MEAN and VARIANCE come together: a back end
+ * may have MOMENTS work out those of a standard normalisation beforehand. */
+typedef enum kiln_normalize_slot {
+    KILN_NORMALIZE_X,
+    KILN_NORMALIZE_SCALE,
+    KILN_NORMALIZE_SHIFT,
+    KILN_NORMALIZE_MEAN,
+    KILN_NORMALIZE_VARIANCE,
+    KILN_NORMALIZE_SLOTS
+} kiln_normalize_slot;
 
 typedef struct kiln_normalize_attrs {
     enum {

@@ -75,9 +75,30 @@ static void a_wide_layer_is_cut_up_with_all_that_it_has_fused(void **state) {
     assert_int_equal(expect_same_results(rig_end(&b, y), split_for_a_tiny_device), 7);
 }
 
+static void long_statistics_are_taken_in_two_steps(void **state) {
+    (void)state;
+    static const struct {
+        unsigned axes;
+        int reduction_nodes, normalization_nodes;
+    } cases[] = {{0xc, 2, 3}, {0xe, 2, 3}, {0xd, 2, 3}, {0x8, 1, 1}, {0x6, 1, 1}};
+    for (size_t i = 0; i < 2 * KILN_COUNT_OF(cases); i++) {
+        const unsigned axes = cases[i / 2].axes;
+        kiln_builder b = rig_begin();
+        kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(2, 3, 95, 90));
+        x = kiln_emit_binary(&b, KILN_BINARY_ADD, x, rig_weights(&b, KILN_SHAPE(1, 3, 1, 90), 5));
+        const kiln_attrs attrs = {.normalize = {KILN_NORMALIZE_STANDARD, axes, 1e-5f}};
+        x = i % 2 ? kiln_emit(&b, KILN_OP_NORMALIZE, &attrs, &x, 1)
+                  : kiln_emit_reduce(&b, KILN_REDUCE_MEAN, x, axes);
+        assert_int_equal(
+            expect_same_results(rig_end(&b, x), kiln_gpu_split_long_reductions),
+            1 + (i % 2 ? cases[i / 2].normalization_nodes : cases[i / 2].reduction_nodes));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unfolding_keeps_the_results),
+        cmocka_unit_test(long_statistics_are_taken_in_two_steps),
         cmocka_unit_test(a_wide_layer_is_cut_up_with_all_that_it_has_fused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -178,7 +178,7 @@ static kiln_status normalize_infer(kiln_node *node) {
     KILN_REQUIRE((unsigned)node->attrs.normalize.kind <= KILN_NORMALIZE_L2,
                  "unknown normalisation");
     KILN_TRY(require_axes(x, node->attrs.normalize.axes));
-    for (int slot = 1; slot < 3; slot++) {
+    for (int slot = 1; slot < KILN_NORMALIZE_SLOTS; slot++) {
         const kiln_tensor *factor = node->inputs[slot];
         if (!factor)
             continue;
@@ -192,6 +192,10 @@ static kiln_status normalize_infer(kiln_node *node) {
     return kiln_infer_float_map(node);
 }
 
+static double variance_about(double mean, const grouping *split, const float *x) {
+    return reduce_reals(KILN_REDUCE_SUM_SQUARES, split, x, mean) / (double)split->member_count;
+}
+
 static void normalize_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
                             int64_t end) {
     const kiln_normalize_attrs *normalize = &node->attrs.normalize;
@@ -202,15 +206,23 @@ static void normalize_range(const kiln_node *node, const kiln_operands *operands
         if (node->inputs[slot])
             strides[slot] = kiln_broadcast_strides(&node->inputs[slot]->shape);
     const float *x = operands->inputs[0], *scale = operands->inputs[1];
-    const float *shift = operands->inputs[2];
+    const float *shift = operands->inputs[2], *means = operands->inputs[KILN_NORMALIZE_MEAN];
+    const float *variances = operands->inputs[KILN_NORMALIZE_VARIANCE];
     float *y = operands->outputs[0];
 
     KILN_FOR_EACH (group, &split.groups, first, end) {
         const float *start = x + kiln_cursor_offset(&group, &split.strides);
-        double mean = is_standard ? reduce_reals(KILN_REDUCE_MEAN, &split, start, 0) : 0;
-        double squares = reduce_reals(KILN_REDUCE_SUM_SQUARES, &split, start, mean);
-        double norm =
-            sqrt(squares / (is_standard ? (double)split.member_count : 1) + normalize->epsilon);
+        double mean = 0, squares;
+        if (means) {
+            mean = means[group.position];
+            squares = variances[group.position];
+        } else if (is_standard) {
+            mean = reduce_reals(KILN_REDUCE_MEAN, &split, start, 0);
+            squares = variance_about(mean, &split, start);
+        } else {
+            squares = reduce_reals(KILN_REDUCE_SUM_SQUARES, &split, start, 0);
+        }
+        double norm = sqrt(squares + normalize->epsilon);
         KILN_FOR_EACH (member, &split.members, 0, split.member_count) {
             int64_t offsets[3];
             for (int slot = 0; slot < 3; slot++)
@@ -233,12 +245,57 @@ static unsigned normalize_separate_axes(const kiln_node *node) {
 const kiln_op_info kiln_normalize_op = {
     .name = "normalize",
     .required_inputs = 1,
-    .input_slots = 3,
+    .input_slots = KILN_NORMALIZE_SLOTS,
     .output_count = 1,
+    .coordinate_slots = 1U << KILN_NORMALIZE_MEAN | 1U << KILN_NORMALIZE_VARIANCE,
     .infer = normalize_infer,
     .flops = normalize_flops,
     .separate_axes = normalize_separate_axes,
     .reference = normalize_reference,
+};
+
+/* The mean and the variance along the axes of `attrs.normalize`. Given variances too, x holds the
+ * means of equal parts, and the results are those of the whole. */
+static kiln_status moments_infer(kiln_node *node) {
+    const kiln_tensor *x = node->inputs[0], *variances = node->inputs[1];
+    KILN_TRY(kiln_require_type(x, KILN_FLOAT32));
+    KILN_TRY(require_axes(x, node->attrs.normalize.axes));
+    KILN_REQUIRE(!variances || kiln_shape_equal(&variances->shape, &x->shape),
+                 "each mean needs a variance");
+    KILN_TRY(kiln_set_output(node, KILN_FLOAT32,
+                             group_by(&x->shape, node->attrs.normalize.axes).groups));
+    node->outputs[1]->dtype = KILN_FLOAT32;
+    node->outputs[1]->shape = node->outputs[0]->shape;
+    return NULL;
+}
+
+static void moments_range(const kiln_node *node, const kiln_operands *operands, int64_t first,
+                          int64_t end) {
+    grouping split = group_by(&node->inputs[0]->shape, node->attrs.normalize.axes);
+    const float *x = operands->inputs[0], *parts = operands->inputs[1];
+    float *means = operands->outputs[0], *variances = operands->outputs[1];
+    KILN_FOR_EACH (group, &split.groups, first, end) {
+        int64_t start = kiln_cursor_offset(&group, &split.strides);
+        double mean = reduce_reals(KILN_REDUCE_MEAN, &split, x + start, 0);
+        double within = parts ? reduce_reals(KILN_REDUCE_MEAN, &split, parts + start, 0) : 0;
+        means[group.position] = (float)mean;
+        variances[group.position] = (float)(within + variance_about(mean, &split, x + start));
+    }
+}
+
+static kiln_status moments_reference(const kiln_node *node, const kiln_operands *operands) {
+    return kiln_run_elements(node, operands, moments_range);
+}
+
+const kiln_op_info kiln_moments_op = {
+    .name = "moments",
+    .required_inputs = 1,
+    .input_slots = 2,
+    .output_count = 2,
+    .infer = moments_infer,
+    .flops = kiln_one_flop_per_input,
+    .separate_axes = normalize_separate_axes,
+    .reference = moments_reference,
 };
 
 static kiln_status lrn_infer(kiln_node *node) {

@@ -38,6 +38,7 @@
     ROW(DETECTION_OUTPUT, detection_output) \
     ROW(SUPPRESS_BOXES, suppress_boxes)     \
     ROW(MERGE_BOXES, merge_boxes)           \
+    ROW(MOMENTS, moments)                   \
     ROW(SAMPLE_PICTURE, sample_picture)     \
     ROW(SELECT_BOXES, select_boxes)
 

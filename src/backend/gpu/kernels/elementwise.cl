@@ -1,4 +1,4 @@
-/* Y = ACTIVATE(FORMULA) of a, b and c from operands A, B and C, with `slope` from SLOPE.
+/* Y = ACTIVATE(FORMULA) of a to e, from operands A to E: the node's inputs, where it has them.
  *
  * A thread takes REPEATS items of WIDTH lanes along LANE_AXIS. A transposing copy lays its lanes
  * along one operand's fastest axis and its threads along the other's, so that one side moves whole
@@ -6,8 +6,15 @@
 #include "activation.h"
 #include "arithmetic.h"
 
+/* What a scale and a shift apply to. A normalisation has its mean in D and its variance in E. */
+#ifdef EPSILON
+#define MAPPED ((a - d) * rsqrt(e + EPSILON))
+#else
+#define MAPPED a
+#endif
+
 typedef struct {
-    number a[WIDTH], b[WIDTH], c[WIDTH], slope[WIDTH];
+    number a[WIDTH], b[WIDTH], c[WIDTH], d[WIDTH], e[WIDTH];
 } inputs;
 
 FUNCTION void fetch(CONTEXT, inputs *in, position p, bool is_constant) {
@@ -24,9 +31,13 @@ FUNCTION void fetch(CONTEXT, inputs *in, position p, bool is_constant) {
     if (C_IS_CONSTANT == is_constant)
         LOAD(in->c, C, OFFSET(C, p), WIDTH, valid);
 #endif
-#ifdef SLOPE_TYPE
-    if (is_constant)
-        LOAD(in->slope, SLOPE, OFFSET(SLOPE, p), WIDTH, valid);
+#ifdef D_TYPE
+    if (D_IS_CONSTANT == is_constant)
+        LOAD(in->d, D, OFFSET(D, p), WIDTH, valid);
+#endif
+#ifdef E_TYPE
+    if (E_IS_CONSTANT == is_constant)
+        LOAD(in->e, E, OFFSET(E, p), WIDTH, valid);
 #endif
 }
 
@@ -60,7 +71,7 @@ KERNEL run(PARAMETERS) {
         number y[WIDTH];
         EACH (lane, WIDTH) {
             const number a = in[r].a[lane], b = in[r].b[lane], c = in[r].c[lane];
-            const number slope = in[r].slope[lane], value = FORMULA;
+            const number d = in[r].d[lane], e = in[r].e[lane], slope = d, value = FORMULA;
             y[lane] = ACTIVATE(value);
         }
         if (first + r * THREADS < ITEM_COUNT)

@@ -38,6 +38,7 @@ static void (*const families[KILN_OP_COUNT])(kiln_draft *d) = {
     [KILN_OP_REDUCE] = kiln_draft_reduce,
     [KILN_OP_SOFTMAX] = kiln_draft_normalize,
     [KILN_OP_NORMALIZE] = kiln_draft_normalize,
+    [KILN_OP_MOMENTS] = kiln_draft_moments,
     [KILN_OP_LRN] = kiln_draft_lrn,
     [KILN_OP_TOP_K] = kiln_draft_top_k,
     [KILN_OP_PAD] = kiln_draft_remap,
@@ -161,18 +162,11 @@ static void add_argument(kiln_draft *d, const char *name, const char *qualifier,
         d->status = KILN_APPEND(d->lowering->arena, d->kernel.arguments, argument);
 }
 
-static void require_int_offsets(kiln_draft *d, size_t elements) {
-    if (!d->status && elements > KILN_MAX_ELEMENTS)
-        d->status = kiln_fail(KILN_UNSUPPORTED, "with its padding, a tensor has over %d elements",
-                              KILN_MAX_ELEMENTS);
-}
-
 static void add_view(kiln_draft *d, const char *name, const char *qualifier, const kiln_view *view,
                      int lane_axis) {
     const kiln_view *copy = kiln_arena_copy(d->lowering->arena, view, 1, sizeof *view);
     if (!copy && !d->status)
         d->status = kiln_no_memory();
-    require_int_offsets(d, view->buffer->bytes / kiln_dtype_size(view->dtype));
     add_argument(d, name, qualifier, view->dtype, (kiln_gpu_argument){KILN_GPU_VIEW, copy});
     for (int axis = 0; axis < KILN_MAX_RANK; axis++) {
         kiln_text_printf(&d->definitions,
@@ -214,7 +208,10 @@ void kiln_draft_write(kiln_draft *d, const char *name, const kiln_view *view, in
 
 void kiln_draft_read_packed(kiln_draft *d, const char *name, kiln_gpu_packing packing) {
     size_t size = kiln_dtype_size(packing.dtype);
-    require_int_offsets(d, packing.bytes / size);
+    if (!d->status && packing.bytes / size > KILN_MAX_ELEMENTS)
+        d->status =
+            kiln_fail(KILN_UNSUPPORTED, "with their padding, its weights have over %d elements",
+                      KILN_MAX_ELEMENTS);
     add_argument(d, name, "const ", packing.dtype,
                  (kiln_gpu_argument){KILN_GPU_PACKED, .packing = packing});
     kiln_gpu_define_part(&d->definitions, name, "_LANE", 1);

@@ -40,6 +40,7 @@ void kiln_draft_roi_align(kiln_draft *d);
 void kiln_draft_lrn(kiln_draft *d);
 void kiln_draft_reduce(kiln_draft *d);
 void kiln_draft_normalize(kiln_draft *d);
+void kiln_draft_moments(kiln_draft *d);
 void kiln_draft_top_k(kiln_draft *d);
 void kiln_draft_unpool(kiln_draft *d);
 void kiln_draft_local(kiln_draft *d);

@@ -7,7 +7,8 @@ enum {
     OPERAND_A,
     OPERAND_B,
     OPERAND_C,
-    OPERAND_SLOPE,
+    OPERAND_D,
+    OPERAND_E,
     OPERAND_COUNT
 };
 
@@ -23,8 +24,8 @@ static const char *const binary_formulas[KILN_BINARY_COUNT] = {
     [KILN_BINARY_SUB] = "WRAPPING(a, -, b)",
     [KILN_BINARY_MUL] = "WRAPPING(a, *, b)",
     [KILN_BINARY_DIV] = "quotient(a, b)",
-    [KILN_BINARY_MAX] = "larger(a, b)",
-    [KILN_BINARY_MIN] = "smaller(a, b)",
+    [KILN_BINARY_MAX] = "(a > b || a != a ? a : b)",
+    [KILN_BINARY_MIN] = "(a < b || a != a ? a : b)",
     [KILN_BINARY_POW] = "raised(a, b)",
     [KILN_BINARY_MOD] = "floored_rest(a, b)",
     [KILN_BINARY_FMOD] = "truncated_rest(a, b)",
@@ -61,10 +62,10 @@ static job describe(const kiln_draft *d) {
         work.computed_in = node->outputs[0]->dtype;
     } else if (node->op == KILN_OP_YOLO) {
         work.formula = "yolo(a, p.at[1] + (LANE_AXIS == 1 ? lane : 0))";
-    } else if (node->op == KILN_OP_AFFINE) {
-        static const char *const formulas[2][2] = {{"a", "a + c"}, {"a * b", "a * b + c"}};
-        work.formula = formulas[node->inputs[KILN_AFFINE_SCALE] != NULL]
-                               [node->inputs[KILN_AFFINE_SHIFT] != NULL];
+    } else if (node->op == KILN_OP_AFFINE || node->op == KILN_OP_NORMALIZE) {
+        static const char *const formulas[2][2] = {{"MAPPED", "MAPPED + c"},
+                                                   {"MAPPED * b", "MAPPED * b + c"}};
+        work.formula = formulas[node->inputs[1] != NULL][node->inputs[2] != NULL];
     }
     return work;
 }
@@ -98,15 +99,7 @@ static void merge_axes(job *work, int kept_axis) {
     }
 }
 
-static void define_formula(kiln_draft *d, const job *work) {
-    kiln_draft_compute_in(d, work->computed_in);
-    kiln_text_printf(&d->definitions, "#define FORMULA %s\n", work->formula);
-    bool is_float = work->computed_in == KILN_FLOAT32;
-    kiln_gpu_define_activation(&d->definitions, "ACTIVATE",
-                               is_float ? d->node->activation : (kiln_activation){KILN_ACT_NONE});
-    if (d->node->op != KILN_OP_YOLO)
-        return;
-    const kiln_yolo_attrs *yolo = &d->node->attrs.yolo;
+static void define_yolo(kiln_draft *d, const kiln_yolo_attrs *yolo) {
     kiln_draft_define(d, "ENTRIES", yolo->entries);
     kiln_text_printf(&d->definitions,
                      "#define SIGMOID_ENTRIES 0x%xu\n#define CENTRE_ENTRIES 0x%xu\n",
@@ -114,10 +107,22 @@ static void define_formula(kiln_draft *d, const job *work) {
     kiln_draft_define_float(d, "SCALE_XY", yolo->scale_xy);
 }
 
+static void define_formula(kiln_draft *d, const job *work) {
+    kiln_draft_compute_in(d, work->computed_in);
+    kiln_text_printf(&d->definitions, "#define FORMULA %s\n", work->formula);
+    bool is_float = work->computed_in == KILN_FLOAT32;
+    kiln_gpu_define_activation(&d->definitions, "ACTIVATE",
+                               is_float ? d->node->activation : (kiln_activation){KILN_ACT_NONE});
+    if (d->node->op == KILN_OP_NORMALIZE)
+        kiln_draft_define_float(d, "EPSILON", d->node->attrs.normalize.epsilon);
+    if (d->node->op == KILN_OP_YOLO)
+        define_yolo(d, &d->node->attrs.yolo);
+}
+
 /* Threads follow the memory of `leader`, and each takes `width` lanes along `lane_axis`. */
 static void propose(kiln_draft *d, const job *work, const kiln_view *leader, int lane_axis,
                     int width, int repeats) {
-    static const char *const names[] = {"Y", "A", "B", "C", "SLOPE"};
+    static const char *const names[] = {"Y", "A", "B", "C", "D", "E"};
     const kiln_view *y = &work->views[OUTPUT];
     kiln_walk walk = {y->shape, leader->strides};
     walk.steps[lane_axis] = width;

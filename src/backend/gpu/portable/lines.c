@@ -142,11 +142,26 @@ static void define_normalize(kiln_draft *d, const job *work) {
 
 void kiln_draft_normalize(kiln_draft *d) {
     const kiln_attrs *attrs = &d->node->attrs;
+    if (kiln_draft_input_view(d, KILN_NORMALIZE_MEAN)) {
+        kiln_draft_elementwise(d);
+        return;
+    }
     job work = describe(
         d, d->node->op == KILN_OP_SOFTMAX ? 1U << attrs->softmax.axis : attrs->normalize.axes,
         true);
     work.passes = 3;
     propose_splits(d, &work, "normalize.cl", define_normalize);
+}
+
+static void define_moments(kiln_draft *d, const job *work) {
+    kiln_draft_read(d, "PARTS", kiln_draft_input_view(d, 1), work->lane_axis);
+    kiln_draft_write(d, "VARIANCE", kiln_draft_output_view(d, 1), work->lane_axis);
+}
+
+void kiln_draft_moments(kiln_draft *d) {
+    job work = describe(d, d->node->attrs.normalize.axes, true);
+    work.passes = 2;
+    propose_splits(d, &work, "moments.cl", define_moments);
 }
 
 static void define_top_k(kiln_draft *d, const job *work) {
