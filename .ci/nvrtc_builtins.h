@@ -31,6 +31,7 @@ template <typename T, typename Value> __device__ T atomicMax(T *, Value);
 template <typename T, typename Value> __device__ T atomicMin(T *, Value);
 template <typename T, typename Value> __device__ T atomicOr(T *, Value);
 
+__device__ float atan(float), cos(float), rint(float), sin(float);
 __device__ float ceil(float), erf(float), exp(float), expm1(float), fabs(float), floor(float),
     log(float), log1p(float), rsqrt(float), sqrt(float), tanh(float), trunc(float);
 __device__ float fmax(float, float), fmaxf(float, float), fmin(float, float), fminf(float, float),
