@@ -4,4 +4,4 @@ foreach(name compile tilings)
 endforeach()
 
 kiln_add_test(cuda_driver driver.c stand_in.c ../gpu/rig.c)
-target_link_libraries(test_cuda_driver PRIVATE kiln_test_scarcity)
+target_link_libraries(test_cuda_driver PRIVATE kiln_test_scarcity kiln_operator_cases)

@@ -3,6 +3,8 @@
 #include "cuda/stand_in.h"
 #include "engine/scarcity.h"
 #include "gpu/rig.h"
+#include "operators/case.h"
+#include "optimize/optimize.h"
 
 #include <locale.h>
 #include <stdlib.h>
@@ -100,6 +102,31 @@ static void each_machine_gets_code_that_it_can_run(void **state) {
         assert_non_null(strstr(machine.options, cases[i].options));
         assert_int_equal(machine.overlaps > 0, cases[i].overlaps);
         assert_int_equal(machine.tensor_maps > 0, cases[i].has_wgmma);
+    }
+    setenv("KILN_GPU_CANDIDATES", "1", 1);
+}
+
+/* Tuning launches every candidate, and the stand-in checks each launch and its tensor map. */
+static void every_tiling_keeps_within_the_limits(void **state) {
+    (void)state;
+    static const stand_in_machine machines[] = {{75, 13000, 64, 13, 0, 120},
+                                                {90, 13000, 227, 13, 0, 120}};
+    setenv("KILN_GPU_CANDIDATES", "48", 1);
+    for (size_t i = 0; i < KILN_COUNT_OF(machines); i++) {
+        machine = machines[i];
+        machine.countdown = -1;
+        kiln_device *device;
+        KILN_EXPECT_OK(cuda->open(&(kiln_device_options){.threads = 1}, &device));
+        for (const operator_case *test = conv_cases; test->name; test++) {
+            kiln_builder b = {0};
+            kiln_program *program;
+            KILN_EXPECT_OK(case_build(test, &(case_builder){&b, .is_embedded = true}));
+            KILN_EXPECT_OK(kiln_optimize(b.graph));
+            KILN_EXPECT_OK(cuda->compile(device, b.graph,
+                                         &(kiln_compile_options){KILN_PRECISION_FP16}, &program));
+            cuda->destroy_program(program);
+        }
+        cuda->close(device);
     }
     setenv("KILN_GPU_CANDIDATES", "1", 1);
 }
@@ -223,6 +250,7 @@ static int destroy_network(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_machine_gets_code_that_it_can_run),
+        cmocka_unit_test(every_tiling_keeps_within_the_limits),
         cmocka_unit_test(a_machine_that_cannot_is_told_what_to_install),
         cmocka_unit_test(an_old_compiler_leaves_the_hosts_locale_alone),
         cmocka_unit_test(every_failed_call_is_an_error_and_leaks_nothing),
@@ -233,6 +261,7 @@ int main(void) {
         cmocka_unit_test(a_lost_context_or_a_lost_run_is_an_error),
     };
     setenv("KILN_CACHE_DIR", "/dev/null/unwritable", 1);
+    setenv("KILN_GPU_CANDIDATES", "1", 1);
     unsetenv("KILN_GPU_CANDIDATE");
     unsetenv("KILN_CUDA_TARGET");
     return cmocka_run_group_tests(tests, make_network, destroy_network);

@@ -1,5 +1,5 @@
 target_sources(kiln_core PRIVATE
-  budget.c cache.c deconv.c fp16_range.c long_reductions.c lower.c program.c rehearsal.c run.c session.c source.c stopwatch.c tuner.c
+  budget.c cache.c deconv.c fp16_range.c long_reductions.c lower.c program.c rehearsal.c rewrites.c run.c session.c source.c stopwatch.c tuner.c
   waves.c weights.c wide_layers.c
   portable/conv.c portable/detection.c portable/draft.c portable/elementwise.c portable/gemm.c portable/lines.c
   portable/panels.c portable/picture.c portable/remap.c portable/window.c portable/winograd.c)

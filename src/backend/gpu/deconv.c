@@ -4,7 +4,6 @@
 #include "backend/gpu/rewrites.h"
 
 #include "backend/gpu/portable/panels.h"
-#include "optimize/rewrite.h"
 
 #include <string.h>
 
@@ -102,11 +101,10 @@ static kiln_status place_convolution(kiln_rewriter *r, const kiln_node *node,
     }
     const kiln_attrs attrs = {.conv = {common_window(node, sizes.sweeps), 1}};
     kiln_node *conv;
-    KILN_TRY(kiln_graph_make_node(r->graph, KILN_OP_CONV, &attrs, inputs, KILN_CONV_SLOTS, &conv));
+    KILN_TRY(kiln_gpu_place_part(r, node, KILN_OP_CONV, &attrs, inputs, KILN_CONV_SLOTS, &conv));
     conv->activation = node->activation;
     *out_phases = conv->outputs[0];
-    KILN_TRY(kiln_node_inherit_layers(r->graph, conv, node));
-    return kiln_place_node(r, conv);
+    return NULL;
 }
 
 static kiln_status unfold(kiln_rewriter *r, kiln_node *node) {
@@ -129,9 +127,7 @@ static kiln_status unfold(kiln_rewriter *r, kiln_node *node) {
     };
     for (size_t i = 0; i < KILN_COUNT_OF(views); i++) {
         kiln_node *view;
-        KILN_TRY(kiln_graph_make_node(r->graph, views[i].op, &views[i].attrs, &x, 1, &view));
-        KILN_TRY(kiln_node_inherit_layers(r->graph, view, node));
-        KILN_TRY(kiln_place_node(r, view));
+        KILN_TRY(kiln_gpu_place_part(r, node, views[i].op, &views[i].attrs, &x, 1, &view));
         x = view->outputs[0];
     }
     KILN_TRY(kiln_recast_node(r, node, KILN_OP_SLICE, &x, 1));

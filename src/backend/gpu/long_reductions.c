@@ -2,7 +2,6 @@
  * leave the device idle: a global pool of a large map, above all. Such a reduction becomes two, of
  * which the first leaves one axis. Likewise for the statistics of an instance norm. */
 #include "backend/gpu/rewrites.h"
-#include "optimize/rewrite.h"
 
 #define MIN_TERMS 3000            /* with fewer, the second step costs more than is gained */
 #define MIN_NORMALIZED_TERMS 8192 /* likewise for two more steps */
@@ -28,15 +27,6 @@ static unsigned first_axes(const kiln_shape *shape, unsigned axes, int64_t min_t
     return pays ? axes & ~(1U << last) : 0;
 }
 
-/* Puts a node before `node`, to do a part of its work. */
-static kiln_status place_part(kiln_rewriter *r, const kiln_node *node, kiln_op op,
-                              const kiln_attrs *attrs, kiln_tensor *const *inputs, int input_count,
-                              kiln_node **out_part) {
-    KILN_TRY(kiln_graph_make_node(r->graph, op, attrs, inputs, input_count, out_part));
-    KILN_TRY(kiln_node_inherit_layers(r->graph, *out_part, node));
-    return kiln_place_node(r, *out_part);
-}
-
 static kiln_status split_reduction(kiln_rewriter *r, kiln_node *node) {
     kiln_attrs attrs = node->attrs;
     attrs.reduce.axes = first_axes(&node->inputs[0]->shape, attrs.reduce.axes, MIN_TERMS);
@@ -44,7 +34,7 @@ static kiln_status split_reduction(kiln_rewriter *r, kiln_node *node) {
         node->inputs[0]->dtype != KILN_FLOAT32)
         return NULL;
     kiln_node *first;
-    KILN_TRY(place_part(r, node, KILN_OP_REDUCE, &attrs, node->inputs, 1, &first));
+    KILN_TRY(kiln_gpu_place_part(r, node, KILN_OP_REDUCE, &attrs, node->inputs, 1, &first));
     node->inputs[0] = first->outputs[0];
     return NULL;
 }
@@ -56,8 +46,9 @@ static kiln_status split_normalization(kiln_rewriter *r, kiln_node *node) {
     if (!attrs.normalize.axes || attrs.normalize.kind != KILN_NORMALIZE_STANDARD)
         return NULL;
     kiln_node *parts, *whole;
-    KILN_TRY(place_part(r, node, KILN_OP_MOMENTS, &attrs, node->inputs, 1, &parts));
-    KILN_TRY(place_part(r, node, KILN_OP_MOMENTS, &node->attrs, parts->outputs, 2, &whole));
+    KILN_TRY(kiln_gpu_place_part(r, node, KILN_OP_MOMENTS, &attrs, node->inputs, 1, &parts));
+    KILN_TRY(
+        kiln_gpu_place_part(r, node, KILN_OP_MOMENTS, &node->attrs, parts->outputs, 2, &whole));
     node->inputs[KILN_NORMALIZE_MEAN] = whole->outputs[0];
     node->inputs[KILN_NORMALIZE_VARIANCE] = whole->outputs[1];
     return NULL;

@@ -2,7 +2,6 @@
  * has 411 MB of weights. Such a layer becomes several with a share of the filters each, side by
  * side in a concat. */
 #include "backend/gpu/rewrites.h"
-#include "optimize/rewrite.h"
 
 #define PACKING_GROWTH 2    /* at most, by padding or by Winograd's transform */
 #define FILTER_MULTIPLE 128 /* the widest panel */
@@ -32,9 +31,12 @@ static kiln_status place_share(kiln_rewriter *r, const kiln_node *node, int64_t 
         KILN_TRY(kiln_insert_node(r, KILN_OP_SLICE, &channels, &node->inputs[KILN_CONV_RESIDUAL], 1,
                                   &inputs[KILN_CONV_RESIDUAL]));
     }
-    KILN_TRY(kiln_insert_node(r, KILN_OP_CONV, &node->attrs, inputs, KILN_CONV_SLOTS, out_result));
-    (*out_result)->producer->activation = node->activation;
-    return kiln_node_inherit_layers(r->graph, (*out_result)->producer, node);
+    kiln_node *conv;
+    KILN_TRY(
+        kiln_gpu_place_part(r, node, KILN_OP_CONV, &node->attrs, inputs, KILN_CONV_SLOTS, &conv));
+    conv->activation = node->activation;
+    *out_result = conv->outputs[0];
+    return NULL;
 }
 
 static kiln_status split(kiln_rewriter *r, kiln_node *node) {

@@ -1,27 +1,8 @@
 /* SSD's DetectionOutput, as two kernels: one for the classes side by side, and one that merges
  * them. */
 #include "backend/gpu/portable/draft.h"
-#include "backend/gpu/rewrites.h"
-#include "optimize/rewrite.h"
 
 #define LOCAL_BYTES_PER_THREAD 68 /* a selection_board and a batch_board */
-
-static kiln_status split(kiln_rewriter *r, kiln_node *node) {
-    if (node->op != KILN_OP_DETECTION_OUTPUT)
-        return NULL;
-    kiln_node *suppress;
-    KILN_TRY(kiln_graph_make_node(r->graph, KILN_OP_SUPPRESS_BOXES, &node->attrs, node->inputs,
-                                  node->input_count, &suppress));
-    KILN_TRY(kiln_node_inherit_layers(r->graph, suppress, node));
-    KILN_TRY(kiln_place_node(r, suppress));
-    KILN_TRY(kiln_recast_node(r, node, KILN_OP_MERGE_BOXES, suppress->outputs, 2));
-    node->attrs = suppress->attrs;
-    return NULL;
-}
-
-kiln_status kiln_gpu_split_detection_outputs(kiln_graph *graph) {
-    return kiln_run_pass(graph, split);
-}
 
 static kiln_draft_launch launch_for(const kiln_draft *d, int64_t lines, int64_t members) {
     int threads = kiln_draft_threads_for_line(d, members, LOCAL_BYTES_PER_THREAD);
