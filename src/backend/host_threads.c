@@ -78,6 +78,7 @@ int kiln_available_threads(void) {
 }
 
 kiln_status kiln_thread_pool_start(kiln_thread_pool *pool, int threads) {
+    threads = (int)kiln_min(threads > 0 ? threads : kiln_available_threads(), KILN_MAX_THREADS);
     if (threads == 1 || pool->handle)
         return NULL;
     pool->handle = pthreadpool_create(threads);

@@ -22,7 +22,7 @@ typedef struct kiln_thread_pool {
     pid_t process;
 } kiln_thread_pool;
 
-/* `threads` includes the caller of each loop. */
+/* `threads` includes the caller of each loop, and is 0 for as many as are available. */
 kiln_status kiln_thread_pool_start(kiln_thread_pool *pool, int threads);
 void kiln_thread_pool_stop(kiln_thread_pool *pool);
 

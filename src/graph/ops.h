@@ -22,8 +22,8 @@ typedef struct kiln_op_info {
     int required_inputs, input_slots; /* input_slots is 0 for any number */
     int output_count;
     bool takes_activation;
-    bool is_serial;            /* `reference` does all its work on the calling thread */
-    unsigned coordinate_slots; /* bit i: input i holds places, which FP16 is too coarse for */
+    bool is_serial;      /* `reference` does all its work on the calling thread */
+    unsigned fp32_slots; /* bit i: FP16 is too coarse for input i, such as coordinates */
     /* Checks attributes and inputs, and sets the outputs' shapes and types. */
     kiln_status (*infer)(kiln_node *node);
     /* A multiply-add counts as two. NULL for operators that only move data. */
@@ -49,9 +49,9 @@ static inline bool kiln_is_convolution(const kiln_node *node) {
     return node->op == KILN_OP_CONV || node->op == KILN_OP_DECONV || node->op == KILN_OP_LOCAL;
 }
 
-static inline bool kiln_holds_coordinates(const kiln_node *node, int slot) {
+static inline bool kiln_needs_fp32(const kiln_node *node, int slot) {
     const kiln_op_info *info = kiln_op_info_of(node->op);
-    return slot < info->input_slots && info->coordinate_slots >> slot & 1;
+    return slot < info->input_slots && info->fp32_slots >> slot & 1;
 }
 
 /* Whether an activation turns a rounding error into a whole step. */
@@ -83,5 +83,9 @@ typedef struct kiln_resize_taps {
 kiln_resize_taps kiln_resize_taps_of(const kiln_node *node, int axis, int64_t index);
 /* What a linear or cubic resize gives a cell this far from the coordinate. */
 double kiln_resize_weight(const kiln_resize_attrs *resize, double distance);
+
+/* A GRID_SAMPLE's place along an axis of this size, in cells. Anything further out than one cell
+ * reads the same, and so does NaN. */
+double kiln_grid_coordinate(const kiln_grid_sample_attrs *attrs, double place, int64_t size);
 
 #endif

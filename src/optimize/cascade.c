@@ -14,7 +14,6 @@ static bool is_sliding_maximum(const kiln_node *node) {
     const kiln_window *window = &node->attrs.pool.window;
     for (int i = 0; i < 2; i++)
         if (window->stride[i] != 1 || window->dilation[i] != 1 || node->attrs.pool.overhang[i] ||
-            window->pad_before[i] < 0 || window->pad_after[i] < 0 ||
             window->pad_before[i] + window->pad_after[i] != window->size[i] - 1)
             return false;
     return true;

@@ -8,7 +8,6 @@ static bool covers_axis(const kiln_node *node, int axis) {
         (window->pad_before[axis] || window->pad_after[axis]))
         return false;
     return node->outputs[0]->shape.dims[2 + axis] == 1 && window->dilation[axis] == 1 &&
-           window->pad_before[axis] >= 0 &&
            window->size[axis] - window->pad_before[axis] >= node->inputs[0]->shape.dims[2 + axis];
 }
 

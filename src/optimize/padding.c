@@ -33,8 +33,7 @@ kiln_status kiln_fold_padding(kiln_rewriter *r, kiln_node *node) {
         int64_t extent = kiln_window_extent(window, i);
         int64_t before = window->pad_before[i] + pad->attrs.pad.before[2 + i];
         int64_t after = window->pad_after[i] + pad->attrs.pad.after[2 + i];
-        if (before >= extent || after >= extent || window->pad_before[i] < 0 ||
-            window->pad_after[i] < 0)
+        if (before >= extent || after >= extent)
             return NULL;
         wider.pad_before[i] = (int)before;
         wider.pad_after[i] = (int)after;

@@ -332,7 +332,7 @@ static kiln_status note_demands(kiln_planner *planner) {
             const kiln_tensor *input = node->inputs[slot];
             if (!input)
                 continue;
-            feeds_product[input->id] |= leads_to_product && !kiln_holds_coordinates(node, slot);
+            feeds_product[input->id] |= leads_to_product && !kiln_needs_fp32(node, slot);
             kiln_layout demand = kiln_plan_demand(planner->plan, node, slot);
             placement_of(planner, input)->is_demanded[demand] = true;
         }

@@ -279,6 +279,13 @@ def test_the_larger_or_smaller_of_nan_is_nan(kiln, tmp_path, operator):
     assert np.array_equal(y, [np.nan, np.nan, 1], equal_nan=True)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_best_index_passes_infinities_and_stops_at_nan(kiln, tmp_path, axis):
+    x = np.float32([[-np.inf, -np.inf, -np.inf], [np.inf, np.nan, -np.nan], [-0.0, 0, -1]])
+    model = make_model([node("ArgMax", "x", "y", axis=axis, keepdims=0)], x.shape)
+    assert np.array_equal(run(kiln, save(model, tmp_path), x), x.argmax(axis))
+
+
 def test_auto_pad_may_be_left_blank(kiln, tmp_path):
     model = make_model([node("MaxPool", "x", "y", kernel_shape=[2], auto_pad="")], [1, 1, 2])
     assert run(kiln, save(model, tmp_path), np.float32([[[1, 2]]])) == 2

@@ -102,6 +102,7 @@ const operator_case reduce_cases[] = {
     CASE(softmax, {2, 16, 3, 3}, {1, .logarithm = true}, .reach = 512),
 
     /* Input, axes, scale, shift. */
+    CASE(normalize, {1, 3, 91, 93}, 0xc, {1, 3, 1, 1}, {1, 3, 1, 1}),
     CASE(normalize, {2, 17, 5, 7}, 0xc),
     CASE(normalize, {2, 9, 3, 3}, 0xe),
     CASE(normalize, {1, 32, 9, 9}, 0xc, {1, 32, 1, 1}, {1, 32, 1, 1}),
@@ -118,6 +119,9 @@ const operator_case reduce_cases[] = {
     /* Axis and k. */
     CASE(top_k, {2, 1000}, {1, 5}),
     CASE(top_k, {2, 21, 5, 3}, {1, 1}),
+    CASE(top_k, {3, 9000}, {1, 1, .last_wins = true}),
+    CASE(top_k, {3, 9000}, {1, 1, .smallest = true}),
+    CASE(top_k, {1, 3, 700, 19}, {2, 1, .smallest = true, .last_wins = true}),
     CASE(top_k, {3, 33}, {1, 33, .smallest = true}),
     CASE(top_k, {40, 3}, {0, 7, .last_wins = true}, KILN_INT64),
     CASE(top_k, {2, 65}, {1, 9}, KILN_INT32),

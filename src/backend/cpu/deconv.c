@@ -78,9 +78,9 @@ kiln_status kiln_cpu_use_deconv(const kiln_cpu_program *program, kiln_cpu_conv *
     if (!places)
         return kiln_no_memory();
     int periods[2] = {class_period(w, 0), class_period(w, 1)};
-    for (int class = 0; class < periods[0] * periods[1]; class ++) {
-        for (int y = class / periods[1]; y < w->size[0]; y += periods[0]) {
-            for (int x = class % periods[1]; x < w->size[1]; x += periods[1])
+    for (int i = 0; i < periods[0] * periods[1]; i++) {
+        for (int y = i / periods[1]; y < w->size[0]; y += periods[0]) {
+            for (int x = i % periods[1]; x < w->size[1]; x += periods[1])
                 places[y * w->size[1] + x] = next++;
         }
     }

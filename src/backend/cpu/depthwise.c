@@ -42,8 +42,7 @@ static bool can_slide(const kiln_cpu_conv *conv) {
     bool is_dilated = w->dilation[0] > 1 || w->dilation[1] > 1;
     bool is_common = stride == 1 ? size == 3 || size == 5 || size == 7
                                  : stride == 2 && (size == 3 || size == 5) && !is_dilated;
-    return is_common && conv->depth == 1 && w->size[1] == size && w->stride[1] == stride &&
-           w->pad_before[0] >= 0 && w->pad_before[1] >= 0;
+    return is_common && conv->depth == 1 && w->size[1] == size && w->stride[1] == stride;
 }
 
 /* A dilated convolution is a plain one on each of several interleaved grids. This is the grid with

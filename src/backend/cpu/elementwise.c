@@ -112,8 +112,7 @@ kiln_status kiln_cpu_lower_affine(kiln_cpu_program *program, const kiln_node *no
     kiln_cpu_operand slots[KILN_AFFINE_SLOTS];
     for (int slot = KILN_AFFINE_SCALE; slot < KILN_AFFINE_SLOTS; slot++)
         slots[slot] = along_axis(&map, 1, kiln_tensor_floats(node->inputs[slot]));
-    push_rescale(&map, node->inputs[KILN_AFFINE_SCALE] ? &slots[KILN_AFFINE_SCALE] : NULL,
-                 node->inputs[KILN_AFFINE_SHIFT] ? &slots[KILN_AFFINE_SHIFT] : NULL);
+    push_rescale(&map, &slots[KILN_AFFINE_SCALE], &slots[KILN_AFFINE_SHIFT]);
     if (node->activation.kind == KILN_ACT_PRELU) {
         push(&map, KILN_CPU_PRELU, slots[KILN_AFFINE_SLOPE]);
         map.activation.kind = KILN_ACT_NONE;

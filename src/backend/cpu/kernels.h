@@ -118,7 +118,7 @@ typedef struct kiln_cpu_pool_row {
     int counted_rows, counted_first, counted_end;
 } kiln_cpu_pool_row;
 
-/* Where one output coordinate of a resize samples. */
+/* Where one output coordinate of a resize samples, or one pixel of a grid. */
 typedef struct kiln_cpu_sample {
     int cells[4];
     float weights[4];
@@ -235,6 +235,8 @@ typedef struct kiln_cpu_kernels {
 
     void (*pool_row)(const kiln_cpu_pool_row *row);
     void (*resize_row)(const kiln_cpu_resize_row *row);
+    /* A row of the block's output mixes the four rows of its input that a sample names. */
+    void (*mix_rows)(const kiln_cpu_sample *samples, const kiln_cpu_block *block);
     /* A row of the block is a pixel. Each row of `squares` has before + columns + after floats. */
     void (*lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *squares);
 
@@ -247,6 +249,8 @@ typedef struct kiln_cpu_kernels {
     void (*reduce)(kiln_reduce_kind kind, float divisor, const kiln_cpu_lines *lines);
     void (*softmax)(bool logarithm, const kiln_cpu_lines *lines);
     void (*normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lines *lines);
+    /* For a k of 1. The indices lie as the values do. */
+    void (*best)(const kiln_top_k_attrs *top, const kiln_cpu_lines *lines, int64_t *out_indices);
 } kiln_cpu_kernels;
 
 /* Each exists only on its own architecture, but for the first. */

@@ -1,5 +1,5 @@
-/* Reductions, softmax and normalisation. Their axes must be neighbours in memory, which makes each
- * operand [outer][length][inner]. */
+/* Reductions, softmax, normalisation and ArgMax. Their axes must be neighbours in memory, which
+ * makes each operand [outer][length][inner]. */
 #include "backend/cpu/program.h"
 
 /* Lines that are much shorter than a vector are turned side by side, this many at a time. */
@@ -16,6 +16,7 @@
 typedef struct lines_job {
     const kiln_node *node;
     const kiln_view *in, *out;
+    const kiln_view *indices; /* of a TOP_K, whose two outputs lie alike; else NULL */
     int64_t outer, length, inner;
     int64_t in_strides[2], out_strides[2]; /* of outer and length; inner is dense */
     bool side_by_side;
@@ -28,12 +29,14 @@ typedef struct lines_job {
 static unsigned axes_of(const kiln_node *node) {
     if (node->op == KILN_OP_SOFTMAX)
         return 1U << node->attrs.softmax.axis;
+    if (node->op == KILN_OP_TOP_K)
+        return 1U << node->attrs.top_k.axis;
     return node->op == KILN_OP_REDUCE ? node->attrs.reduce.axes : node->attrs.normalize.axes;
 }
 
 bool kiln_cpu_accepts_lines(const kiln_node *node) {
     unsigned axes = axes_of(node), run = axes ? axes >> __builtin_ctz(axes) : 0;
-    return run && (run & (run + 1)) == 0;
+    return run && (run & (run + 1)) == 0 && (node->op != KILN_OP_TOP_K || node->attrs.top_k.k == 1);
 }
 
 /* Work across the channels or the plane of a picture follows and precedes convolutions. */
@@ -45,17 +48,23 @@ static bool is_on_pixels(const kiln_node *node) {
 kiln_layout kiln_cpu_lines_layout(const kiln_node *node, int slot) {
     if (slot > 0)
         return KILN_LAYOUT_ANY;
-    return is_on_pixels(node) ? KILN_LAYOUT_PIXELS : KILN_LAYOUT_DENSE;
+    bool gives_indices = slot == KILN_OUTPUT_SLOT && node->op == KILN_OP_TOP_K;
+    return is_on_pixels(node) && !gives_indices ? KILN_LAYOUT_PIXELS : KILN_LAYOUT_DENSE;
 }
 
-static void apply(const lines_job *job, const kiln_cpu_kernels *kernels, kiln_cpu_lines lines) {
+static void apply(const lines_job *job, const kiln_cpu_worker *worker, kiln_cpu_lines lines) {
     const kiln_attrs *attrs = &job->node->attrs;
-    if (job->node->op == KILN_OP_REDUCE)
-        kernels->reduce(attrs->reduce.kind, (float)job->length, &lines);
-    else if (job->node->op == KILN_OP_SOFTMAX)
-        kernels->softmax(attrs->softmax.logarithm, &lines);
-    else
-        kernels->normalize(&attrs->normalize, &lines);
+    if (job->indices) {
+        int64_t offset = lines.out - (float *)kiln_host_address(worker->session, job->out);
+        int64_t *indices = kiln_host_address(worker->session, job->indices);
+        worker->kernels->best(&attrs->top_k, &lines, indices + offset);
+    } else if (job->node->op == KILN_OP_REDUCE) {
+        worker->kernels->reduce(attrs->reduce.kind, (float)job->length, &lines);
+    } else if (job->node->op == KILN_OP_SOFTMAX) {
+        worker->kernels->softmax(attrs->softmax.logarithm, &lines);
+    } else {
+        worker->kernels->normalize(&attrs->normalize, &lines);
+    }
 }
 
 static void apply_turned(const lines_job *job, const kiln_cpu_worker *worker,
@@ -68,7 +77,7 @@ static void apply_turned(const lines_job *job, const kiln_cpu_worker *worker,
         kiln_cpu_matrix in = {(float *)lines.in + first * lines.in_stride, 1, lines.in_stride};
         kiln_cpu_matrix out = {lines.out + first * lines.out_stride, 1, lines.out_stride};
         worker->kernels->copy(lines.length, count, &before, &in);
-        apply(job, worker->kernels,
+        apply(job, worker,
               (kiln_cpu_lines){.count = count,
                                .length = lines.length,
                                .side_by_side = true,
@@ -116,16 +125,16 @@ static void run_lines(const void *context, const kiln_cpu_worker *worker, int ta
                                 .out = out + first * job->out_strides[0],
                                 .in_stride = job->in_strides[0],
                                 .out_stride = job->out_strides[0]};
-        if (job->length < 2 * lanes && lines.count >= lanes)
+        if (job->length < 2 * lanes && lines.count >= lanes && !job->indices)
             apply_turned(job, worker, lines);
         else
-            apply(job, worker->kernels, lines);
+            apply(job, worker, lines);
         return;
     }
     int64_t vectors = kiln_ceil_div(job->inner, lanes);
     for (int64_t block = first; block < end; block++) {
         int64_t outer = block / vectors, line = block % vectors * lanes;
-        apply(job, worker->kernels,
+        apply(job, worker,
               (kiln_cpu_lines){.count = kiln_min(lanes, job->inner - line),
                                .length = job->runs ? job->runs : job->length,
                                .side_by_side = true,
@@ -179,6 +188,8 @@ static bool is_sum(const kiln_node *node) {
 kiln_status kiln_cpu_lower_lines(kiln_cpu_program *program, const kiln_node *node) {
     lines_job job = {node, kiln_cpu_view(program, node->inputs[0]),
                      kiln_cpu_view(program, node->outputs[0])};
+    if (node->op == KILN_OP_TOP_K)
+        job.indices = kiln_cpu_view(program, node->outputs[1]);
     int64_t sizes[3], lanes = program->machine.kernels->lanes;
     split_view(node, job.out, sizes, job.out_strides);
     split_view(node, job.in, sizes, job.in_strides);

@@ -26,6 +26,7 @@ static const lowering lowerings[KILN_OP_COUNT] = {
     [KILN_OP_POOL] = {kiln_cpu_make_pool},
     [KILN_OP_LRN] = {kiln_cpu_make_lrn},
     [KILN_OP_RESIZE] = {kiln_cpu_make_resize},
+    [KILN_OP_GRID_SAMPLE] = {kiln_cpu_make_grid_sample, NULL, NULL, kiln_cpu_grid_sample_layout},
     [KILN_OP_MATMUL] = {NULL, kiln_cpu_lower_matmul},
     [KILN_OP_GATHER] = {kiln_cpu_make_shuffle, NULL, kiln_cpu_is_shuffle},
     [KILN_OP_COPY] = {NULL, kiln_cpu_lower_copy},
@@ -39,6 +40,7 @@ static const lowering lowerings[KILN_OP_COUNT] = {
     [KILN_OP_SOFTMAX] = {NULL, kiln_cpu_lower_lines, NULL, kiln_cpu_lines_layout},
     [KILN_OP_NORMALIZE] = {NULL, kiln_cpu_lower_lines, kiln_cpu_accepts_lines,
                            kiln_cpu_lines_layout},
+    [KILN_OP_TOP_K] = {NULL, kiln_cpu_lower_lines, kiln_cpu_accepts_lines, kiln_cpu_lines_layout},
 };
 
 static bool holds_floats(const kiln_tensor *tensor) {

@@ -25,7 +25,7 @@ static int picture_slot(const kiln_node *node) {
 
 static bool scales_channels(const kiln_cpu_program *program, const kiln_node *node) {
     if (node->op == KILN_OP_AFFINE)
-        return node->inputs[KILN_AFFINE_SCALE] && !node->inputs[KILN_AFFINE_SLOPE];
+        return !node->inputs[KILN_AFFINE_SLOPE];
     if (node->op != KILN_OP_BINARY || node->attrs.binary != KILN_BINARY_MUL)
         return false;
     const kiln_tensor *gate = node->inputs[!picture_slot(node)];

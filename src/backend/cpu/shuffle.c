@@ -25,8 +25,7 @@ static void compute_shuffle(const kiln_cpu_stage *stage, const kiln_cpu_part *pa
 static int source_of(const kiln_cpu_stage *stage, int channel) {
     const kiln_tensor *indices = stage->node->inputs[1];
     int64_t index = kiln_load_integer(indices->dtype, indices->values->data, channel);
-    index += index < 0 ? stage->in.channels : 0;
-    return kiln_clamp_index(index, stage->in.channels);
+    return kiln_gathered_index(index, stage->in.channels);
 }
 
 /* Covers the sources of the output vector that starts at `channel`, from the lowest up. */

@@ -1,8 +1,10 @@
-/* The stages without weights: pools, local response normalisation and resizing. */
+/* The stages without weights: pools, local response normalisation, resizing and sampling. */
 #include "backend/cpu/stage.h"
+#include "graph/element.h"
 #include "graph/ops.h"
 
 #define LRN_PIXELS 16
+#define SAMPLED_PIXELS 256
 
 static double output_vectors(const kiln_cpu_stage *stage) {
     return (double)stage->batch * stage->out.height * stage->out.width *
@@ -154,5 +156,70 @@ kiln_status kiln_cpu_make_resize(kiln_cpu_program *program, const kiln_node *nod
     if (resize->taps > 1)
         stage->scratch_floats =
             stage->in.width * kiln_round_up(stage->in.channels, stage->kernels->lanes);
+    return NULL;
+}
+
+typedef struct grid_stage {
+    kiln_cpu_stage stage;
+    const kiln_view *grid;
+} grid_stage;
+
+/* The four input pixels around the place of an output pixel. One outside has no weight. */
+static kiln_cpu_sample sample_at(const grid_stage *g, const float *grid, int pixel) {
+    const kiln_cpu_extent in = g->stage.in, out = g->stage.out;
+    const kiln_grid_sample_attrs *attrs = &g->stage.node->attrs.grid_sample;
+    const int64_t *strides = g->grid->strides;
+    int image = pixel / out.width / out.height;
+    grid += image * strides[0] + pixel / out.width % out.height * strides[1] +
+            pixel % out.width * strides[2];
+    double across = kiln_grid_coordinate(attrs, grid[0], in.width);
+    double down = kiln_grid_coordinate(attrs, grid[strides[3]], in.height);
+    kiln_cpu_sample sample;
+    for (int corner = 0; corner < 4; corner++) {
+        int64_t y = (int64_t)(down + 1) - 1 + corner / 2,
+                x = (int64_t)(across + 1) - 1 + corner % 2;
+        int64_t row = kiln_clamp_index(y, in.height), column = kiln_clamp_index(x, in.width);
+        double weight = (1 - fabs(down - (double)y)) * (1 - fabs(across - (double)x));
+        sample.cells[corner] = ((int64_t)image * in.height + row) * in.width + column;
+        sample.weights[corner] = row == y && column == x ? (float)weight : 0;
+    }
+    return sample;
+}
+
+static void compute_grid_sample(const kiln_cpu_stage *stage, const kiln_cpu_part *part) {
+    const grid_stage *g = (const grid_stage *)stage;
+    const float *grid = kiln_host_address(part->session, g->grid);
+    kiln_cpu_sample *samples = (kiln_cpu_sample *)part->scratch;
+    for (int64_t pixel = part->first; pixel < part->end; pixel++)
+        samples[pixel - part->first] = sample_at(g, grid, pixel);
+    stage->kernels->mix_rows(samples,
+                             &(kiln_cpu_block){.rows = part->end - part->first,
+                                               .columns = stage->out.channels,
+                                               .out = kiln_cpu_pixel(&part->out, part->first),
+                                               .in = {part->in.data},
+                                               .out_stride = part->out.pitch,
+                                               .in_strides = {part->in.pitch}});
+}
+
+kiln_layout kiln_cpu_grid_sample_layout(const kiln_node *node, int slot) {
+    (void)node;
+    return slot == 1 ? KILN_LAYOUT_ANY : KILN_LAYOUT_PIXELS;
+}
+
+kiln_status kiln_cpu_make_grid_sample(kiln_cpu_program *program, const kiln_node *node,
+                                      kiln_cpu_stage **out_stage) {
+    grid_stage *g = kiln_cpu_new_stage(program, node, sizeof *g);
+    if (!g)
+        return kiln_no_memory();
+    kiln_cpu_stage *stage = *out_stage = &g->stage;
+    g->grid = kiln_cpu_view(program, node->inputs[1]);
+    stage->name = "grid_sample";
+    stage->compute = compute_grid_sample;
+    stage->must_lead = true;
+    stage->band_units = stage->out.width;
+    stage->most_units = SAMPLED_PIXELS;
+    stage->scratch_floats = SAMPLED_PIXELS * sizeof(kiln_cpu_sample) / sizeof(float);
+    stage->cycles =
+        output_vectors(stage) * 8 + 60.0 * stage->batch * stage->out.height * stage->out.width;
     return NULL;
 }

@@ -121,6 +121,9 @@ kiln_status kiln_cpu_make_lrn(kiln_cpu_program *program, const kiln_node *node,
                               kiln_cpu_stage **out_stage);
 kiln_status kiln_cpu_make_resize(kiln_cpu_program *program, const kiln_node *node,
                                  kiln_cpu_stage **out_stage);
+kiln_layout kiln_cpu_grid_sample_layout(const kiln_node *node, int slot);
+kiln_status kiln_cpu_make_grid_sample(kiln_cpu_program *program, const kiln_node *node,
+                                      kiln_cpu_stage **out_stage);
 bool kiln_cpu_is_shuffle(const kiln_node *node);
 kiln_status kiln_cpu_make_shuffle(kiln_cpu_program *program, const kiln_node *node,
                                   kiln_cpu_stage **out_stage);

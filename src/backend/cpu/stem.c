@@ -10,8 +10,8 @@ bool kiln_cpu_is_stem(const kiln_node *node) {
     const kiln_window *w = &node->attrs.conv.window;
     bool is_compact = true;
     for (int axis = 0; axis < 2; axis++)
-        is_compact &= w->dilation[axis] == 1 && w->pad_before[axis] >= 0 &&
-                      w->pad_before[axis] < w->size[axis] && w->pad_after[axis] < w->size[axis];
+        is_compact &= w->dilation[axis] == 1 && w->pad_before[axis] < w->size[axis] &&
+                      w->pad_after[axis] < w->size[axis];
     int64_t channels = node->inputs[KILN_CONV_X]->shape.dims[1];
     bool is_depthwise = channels == 1 && node->outputs[0]->shape.dims[1] == 1;
     return node->op == KILN_OP_CONV && node->attrs.conv.groups == 1 && is_compact &&

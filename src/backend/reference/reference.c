@@ -46,18 +46,11 @@ static void run(kiln_host_session *session, int first, int end, double *out_ends
     }
 }
 
-static kiln_layout demand_dense(const void *user, const kiln_node *node, int slot) {
-    (void)user, (void)node, (void)slot;
-    return KILN_LAYOUT_DENSE;
-}
-
 static kiln_status add_steps(kiln_host_program *program) {
     kiln_plan *plan = program->base.plan;
     size_t scratch_bytes = 0;
     for (int i = 0; i < plan->graph->nodes.count; i++) {
         const kiln_node *node = plan->graph->nodes.items[i];
-        if (kiln_plan_is_view(plan, node))
-            continue;
         kiln_step *step;
         KILN_TRY(kiln_plan_add_step(plan, &node, 1, &step));
         snprintf(step->kernel, sizeof step->kernel, "%s", kiln_op_info_of(node->op)->name);
@@ -78,10 +71,8 @@ static void destroy_program(kiln_program *program) {
 
 static kiln_status compile(kiln_device *device, kiln_graph *graph,
                            const kiln_compile_options *options, kiln_program **out_program) {
-    static const kiln_layout_rules rules = {.float_type = KILN_FLOAT32,
-                                            .channel_alignment = 1,
-                                            .without_views = true,
-                                            .demand = demand_dense};
+    static const kiln_layout_rules rules = {
+        .float_type = KILN_FLOAT32, .channel_alignment = 1, .without_views = true};
     (void)options;
     *out_program = NULL;
     kiln_host_program *program = calloc(1, sizeof *program);

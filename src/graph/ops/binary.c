@@ -107,16 +107,20 @@ static void binary_range(const kiln_node *node, const kiln_operands *operands, i
     kiln_strides a_strides = kiln_broadcast_strides(&node->inputs[0]->shape);
     kiln_strides b_strides = kiln_broadcast_strides(&node->inputs[1]->shape);
     const void *a = operands->inputs[0], *b = operands->inputs[1];
-    KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {
-        int64_t i = kiln_cursor_offset(&at, &a_strides), j = kiln_cursor_offset(&at, &b_strides);
-        if (dtype == KILN_FLOAT32) {
-            double value = combine_reals(kind, ((const float *)a)[i], ((const float *)b)[j]);
-            kiln_store_real(result_dtype, operands->outputs[0], at.position,
-                            kiln_activate(node->activation, value));
-        } else {
-            int64_t value = combine_integers(kind, kiln_load_integer(dtype, a, i),
-                                             kiln_load_integer(dtype, b, j));
-            kiln_store_integer(result_dtype, operands->outputs[0], at.position, value);
+    void *y = operands->outputs[0];
+    KILN_FOR_EACH_RUN (at, &node->outputs[0]->shape, first, end) {
+        kiln_run left = kiln_run_in(&at, &a_strides), right = kiln_run_in(&at, &b_strides);
+        for (int64_t k = 0, length = kiln_run_length(&at, end); k < length; k++) {
+            int64_t i = left.start + k * left.step, j = right.start + k * right.step;
+            if (dtype == KILN_FLOAT32) {
+                double value = combine_reals(kind, ((const float *)a)[i], ((const float *)b)[j]);
+                kiln_store_real(result_dtype, y, at.position + k,
+                                kiln_activate_channel(node->activation, NULL, 0, value));
+            } else {
+                int64_t value = combine_integers(kind, kiln_load_integer(dtype, a, i),
+                                                 kiln_load_integer(dtype, b, j));
+                kiln_store_integer(result_dtype, y, at.position + k, value);
+            }
         }
     }
 }
@@ -153,10 +157,15 @@ static void where_range(const kiln_node *node, const kiln_operands *operands, in
         strides[slot] = kiln_broadcast_strides(&node->inputs[slot]->shape);
     const uint8_t *condition = operands->inputs[0];
     size_t size = kiln_dtype_size(node->outputs[0]->dtype);
-    KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {
-        int slot = condition[kiln_cursor_offset(&at, &strides[0])] ? 1 : 2;
-        kiln_copy_element(size, operands->outputs[0], at.position, operands->inputs[slot],
-                          kiln_cursor_offset(&at, &strides[slot]));
+    KILN_FOR_EACH_RUN (at, &node->outputs[0]->shape, first, end) {
+        kiln_run runs[3];
+        for (int slot = 0; slot < 3; slot++)
+            runs[slot] = kiln_run_in(&at, &strides[slot]);
+        for (int64_t k = 0, length = kiln_run_length(&at, end); k < length; k++) {
+            int slot = condition[runs[0].start + k * runs[0].step] ? 1 : 2;
+            kiln_copy_element(size, operands->outputs[0], at.position + k, operands->inputs[slot],
+                              runs[slot].start + k * runs[slot].step);
+        }
     }
 }
 

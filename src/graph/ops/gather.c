@@ -3,6 +3,8 @@
 #include "graph/ops/loops.h"
 #include "graph/ops/rules.h"
 
+#include <string.h>
+
 static kiln_status check_indices(const kiln_node *node) {
     const kiln_tensor *x = node->inputs[0], *indices = node->inputs[1];
     KILN_TRY(kiln_require_axis(x, node->attrs.axis));
@@ -49,10 +51,11 @@ static void gather_range(const kiln_node *node, const kiln_operands *operands, i
     kiln_shape shape = KILN_SHAPE(kiln_shape_span(x, 0, axis),
                                   kiln_shape_elements(&node->inputs[1]->shape), inner);
     size_t size = kiln_dtype_size(node->inputs[0]->dtype);
-    KILN_FOR_EACH (at, &shape, first, end) {
+    KILN_FOR_EACH_RUN (at, &shape, first, end) {
         int64_t row = at.index[0] * x->dims[axis] + load_index(node, operands, at.index[1]);
-        kiln_copy_element(size, operands->outputs[0], at.position, operands->inputs[0],
-                          row * inner + at.index[2]);
+        memcpy((char *)operands->outputs[0] + at.position * size,
+               (const char *)operands->inputs[0] + (row * inner + at.index[2]) * size,
+               kiln_run_length(&at, end) * size);
     }
 }
 

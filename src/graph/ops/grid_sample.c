@@ -17,8 +17,7 @@ static int64_t grid_sample_flops(const kiln_node *node) {
     return kiln_flops_each(node->outputs[0], 8);
 }
 
-/* In cells. Anything further out than one cell reads the same, and so does NaN. */
-static double coordinate_of(const kiln_grid_sample_attrs *attrs, double place, int64_t size) {
+double kiln_grid_coordinate(const kiln_grid_sample_attrs *attrs, double place, int64_t size) {
     double last = (double)size - 1, margin = attrs->repeats_edge ? 0 : 1;
     double coordinate = (place * (attrs->aligns_corners ? last : last + 1) + last) / 2;
     return fmin(fmax(coordinate, -margin), last + margin);
@@ -33,8 +32,8 @@ static void grid_sample_range(const kiln_node *node, const kiln_operands *operan
         const float *plane = x + (at.index[0] * in[1] + at.index[1]) * in[2] * in[3];
         const float *place =
             grid + 2 * ((at.index[0] * out[2] + at.index[2]) * out[3] + at.index[3]);
-        double across = coordinate_of(&node->attrs.grid_sample, place[0], in[3]);
-        double down = coordinate_of(&node->attrs.grid_sample, place[1], in[2]);
+        double across = kiln_grid_coordinate(&node->attrs.grid_sample, place[0], in[3]);
+        double down = kiln_grid_coordinate(&node->attrs.grid_sample, place[1], in[2]);
         y[at.position] = (float)kiln_sample_plane(plane, in[2], in[3], down, across);
     }
 }
@@ -48,7 +47,7 @@ const kiln_op_info kiln_grid_sample_op = {
     .required_inputs = 2,
     .input_slots = 2,
     .output_count = 1,
-    .coordinate_slots = 1U << 1,
+    .fp32_slots = 1U << 1,
     .infer = grid_sample_infer,
     .flops = grid_sample_flops,
     .separate_axes = kiln_image_axis,

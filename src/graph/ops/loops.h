@@ -39,6 +39,27 @@ static inline void kiln_cursor_advance(kiln_cursor *cursor) {
     for (kiln_cursor cursor = kiln_cursor_at(shape, first); (cursor).position < (end); \
          kiln_cursor_advance(&(cursor)))
 
+/* The positions from the cursor to the end of its row (the last axis), or to `end` if that is
+ * first. */
+static inline int64_t kiln_run_length(const kiln_cursor *cursor, int64_t end) {
+    int last = cursor->shape->rank - 1;
+    return last < 0
+               ? 1
+               : kiln_min(cursor->shape->dims[last] - cursor->index[last], end - cursor->position);
+}
+
+static inline void kiln_cursor_pass_run(kiln_cursor *cursor, int64_t end) {
+    int64_t skipped = kiln_run_length(cursor, end) - 1;
+    cursor->position += skipped;
+    cursor->index[kiln_max(cursor->shape->rank - 1, 0)] += skipped;
+    kiln_cursor_advance(cursor);
+}
+
+/* Visits the start of each such run. */
+#define KILN_FOR_EACH_RUN(cursor, shape, first, end)                                   \
+    for (kiln_cursor cursor = kiln_cursor_at(shape, first); (cursor).position < (end); \
+         kiln_cursor_pass_run(&(cursor), end))
+
 typedef struct kiln_strides {
     int64_t along[KILN_MAX_RANK];
 } kiln_strides;
@@ -51,6 +72,16 @@ static inline int64_t kiln_cursor_offset(const kiln_cursor *cursor, const kiln_s
     for (int axis = 0; axis < cursor->shape->rank; axis++)
         offset += cursor->index[axis] * strides->along[axis];
     return offset;
+}
+
+/* Where an operand's part of a run starts, and the distance between its elements. */
+typedef struct kiln_run {
+    int64_t start, step;
+} kiln_run;
+
+static inline kiln_run kiln_run_in(const kiln_cursor *cursor, const kiln_strides *strides) {
+    return (kiln_run){kiln_cursor_offset(cursor, strides),
+                      strides->along[kiln_max(cursor->shape->rank - 1, 0)]};
 }
 
 /* Bilinear, at a place in cells. Cells outside the plane add nothing. */

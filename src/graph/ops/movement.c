@@ -49,9 +49,12 @@ const kiln_op_info kiln_reshape_op = {
 static void copy_view(const kiln_node *node, const kiln_operands *operands, int64_t offset,
                       const kiln_strides *strides, int64_t first, int64_t end) {
     size_t size = kiln_dtype_size(node->outputs[0]->dtype);
-    KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end)
-        kiln_copy_element(size, operands->outputs[0], at.position, operands->inputs[0],
-                          offset + kiln_cursor_offset(&at, strides));
+    KILN_FOR_EACH_RUN (at, &node->outputs[0]->shape, first, end) {
+        kiln_run run = kiln_run_in(&at, strides);
+        for (int64_t k = 0, length = kiln_run_length(&at, end); k < length; k++)
+            kiln_copy_element(size, operands->outputs[0], at.position + k, operands->inputs[0],
+                              offset + run.start + k * run.step);
+    }
 }
 
 static kiln_status transpose_infer(kiln_node *node) {
@@ -272,11 +275,17 @@ static void tile_range(const kiln_node *node, const kiln_operands *operands, int
                        int64_t end) {
     const kiln_tensor *x = node->inputs[0];
     size_t size = kiln_dtype_size(x->dtype);
-    KILN_FOR_EACH (at, &node->outputs[0]->shape, first, end) {
+    int64_t width = x->shape.rank ? x->shape.dims[x->shape.rank - 1] : 1;
+    KILN_FOR_EACH_RUN (at, &node->outputs[0]->shape, first, end) {
         int64_t source = 0;
         for (int i = 0; i < x->shape.rank; i++)
             source = source * x->shape.dims[i] + at.index[i] % x->shape.dims[i];
-        kiln_copy_element(size, operands->outputs[0], at.position, operands->inputs[0], source);
+        int64_t row_end = kiln_round_up(source + 1, width);
+        for (int64_t k = 0, length = kiln_run_length(&at, end); k < length; k++) {
+            kiln_copy_element(size, operands->outputs[0], at.position + k, operands->inputs[0],
+                              source);
+            source += source + 1 < row_end ? 1 : 1 - width;
+        }
     }
 }
 

@@ -18,6 +18,7 @@ extern const kiln_cpu_winograd_form KERNEL(winograd_forms)[];
 
 void KERNEL(pool_row)(const kiln_cpu_pool_row *row);
 void KERNEL(resize_row)(const kiln_cpu_resize_row *row);
+void KERNEL(mix_rows)(const kiln_cpu_sample *samples, const kiln_cpu_block *block);
 void KERNEL(lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *squares);
 
 void KERNEL(activate)(const kiln_activation *activation, const kiln_cpu_block *block);
@@ -28,5 +29,6 @@ void KERNEL(shuffle)(const kiln_cpu_pick *picks, const kiln_cpu_block *block);
 void KERNEL(reduce)(kiln_reduce_kind kind, float divisor, const kiln_cpu_lines *lines);
 void KERNEL(softmax)(bool logarithm, const kiln_cpu_lines *lines);
 void KERNEL(normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lines *lines);
+void KERNEL(best)(const kiln_top_k_attrs *top, const kiln_cpu_lines *lines, int64_t *out_indices);
 
 #endif

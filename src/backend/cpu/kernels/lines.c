@@ -1,5 +1,5 @@
-/* Reductions, softmax and normalisation. Each works on a sequence of vectors, whose lanes are
- * either neighbouring lines or neighbouring elements of one line. */
+/* Reductions, softmax, normalisation and ArgMax. Each works on a sequence of vectors, whose lanes
+ * are either neighbouring lines or neighbouring elements of one line. */
 #include "backend/cpu/kernels/exports.h"
 #include "backend/cpu/kernels/functions.h"
 
@@ -127,5 +127,61 @@ void KERNEL(normalize)(const kiln_normalize_attrs *normalize, const kiln_cpu_lin
         vec factor = 1 / vec_sqrt(spread + normalize->epsilon);
         for (int i = 0; i < s.count; i++)
             store_at(&s, i, (load_at(&s, i) - mean) * factor);
+    }
+}
+
+/* Each lane's best element so far. */
+typedef struct leaders {
+    ivec key, index;
+} leaders;
+
+INLINE ivec select_integers(ivec mask, ivec if_true, ivec if_false) {
+    return (mask & if_true) | (~mask & if_false);
+}
+
+/* Integers that are the larger the better x is. NaN counts as the largest value. */
+INLINE ivec key_of(const kiln_top_k_attrs *top, vec x) {
+    ivec size = (ivec)vec_abs(x), key = select_integers((ivec)x < 0, -size, size);
+    key = select_integers(vec_is_nan(x), (ivec){0} + INT32_MAX, key);
+    return top->smallest ? -key : key;
+}
+
+INLINE leaders better_of(const kiln_top_k_attrs *top, leaders a, leaders b) {
+    ivec wins_tie = top->last_wins ? b.index > a.index : b.index < a.index;
+    ivec wins = (b.key > a.key) | ((b.key == a.key) & wins_tie);
+    return (leaders){select_integers(wins, b.key, a.key), select_integers(wins, b.index, a.index)};
+}
+
+/* Gives each lane the index of the best element of its line. */
+INLINE ivec find_best(const kiln_top_k_attrs *top, const sequence *s) {
+    const leaders none = {(ivec){0} + INT32_MIN};
+    leaders best = none;
+    for (int i = 0; i < s->count; i++) {
+        ivec key =
+            select_integers(vec_first_lanes(lanes_at(s, i)), key_of(top, load_at(s, i)), none.key);
+        ivec index = s->is_one_line ? vec_lane_numbers() + i * LANES : (ivec){0} + i;
+        best = better_of(top, best, (leaders){key, index});
+    }
+    if (!s->is_one_line)
+        return best.index;
+    UNROLL
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        ivec other = vec_lane_numbers() ^ distance;
+        best = better_of(top, best,
+                         (leaders){(ivec)vec_permute((vec)best.key, other),
+                                   (ivec)vec_permute((vec)best.index, other)});
+    }
+    return best.index;
+}
+
+void KERNEL(best)(const kiln_top_k_attrs *top, const kiln_cpu_lines *lines, int64_t *out_indices) {
+    const kiln_top_k_attrs attrs = *top;
+    for (int line = 0; line < lines->count; line += lines_per_sequence(lines)) {
+        sequence s = sequence_at(lines, line);
+        ivec best = find_best(&attrs, &s);
+        for (int lane = 0; lane < (s.is_one_line ? 1 : s.lanes); lane++) {
+            s.out[lane] = s.in[s.is_one_line ? best[0] : best[lane] * s.in_step + lane];
+            out_indices[s.out - lines->out + lane] = best[lane];
+        }
     }
 }

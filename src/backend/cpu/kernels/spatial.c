@@ -130,6 +130,12 @@ void KERNEL(resize_row)(const kiln_cpu_resize_row *row) {
         resize_pixels(&local, 4);
 }
 
+void KERNEL(mix_rows)(const kiln_cpu_sample *samples, const kiln_cpu_block *block) {
+    for (int r = 0; r < block->rows; r++)
+        mix_pixel(&samples[r], block->in[0], block->in_strides[0],
+                  block->out + r * block->out_stride, block->columns, 4);
+}
+
 INLINE void store_squares(const kiln_lrn_attrs *lrn, const float *in, int channels, float *out) {
     for (int c = 0; c < lrn->before; c++)
         out[c] = 0;

@@ -17,6 +17,7 @@ const kiln_cpu_kernels KERNEL(kernels) = {
     .winograd_forms = KERNEL(winograd_forms),
     .pool_row = KERNEL(pool_row),
     .resize_row = KERNEL(resize_row),
+    .mix_rows = KERNEL(mix_rows),
     .lrn = KERNEL(lrn),
     .activate = KERNEL(activate),
     .combine = KERNEL(combine),
@@ -25,4 +26,5 @@ const kiln_cpu_kernels KERNEL(kernels) = {
     .reduce = KERNEL(reduce),
     .softmax = KERNEL(softmax),
     .normalize = KERNEL(normalize),
+    .best = KERNEL(best),
 };
