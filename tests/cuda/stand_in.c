@@ -38,7 +38,8 @@ static CUresult in_context(void) {
 }
 
 static CUresult make(void *out_pointer, size_t bytes) {
-    assert_true(bytes > 0);
+    if (!bytes)
+        return INVALID_VALUE;
     if (in_context())
         return UNKNOWN_ERROR;
     void *object = calloc(1, bytes);

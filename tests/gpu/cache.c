@@ -31,8 +31,9 @@ static void plant(const char *name, int64_t bytes, int days) {
 
 static void the_least_recently_used_entries_go_and_nothing_else(void **state) {
     (void)state;
-    static const char *const strangers[] = {"notes.txt", "44444444444444444444444444444444.png",
-                                            "4444.tuned", OLD ".bak", ".kiln-mine.tmp"};
+    static const char *const strangers[] = {
+        "notes.txt", "44444444444444444444444444444444.png", "4444.tuned",
+        "44444444444444444444444444444444.tuned.bak", ".kiln-mine.tmp"};
     const kiln_gpu_cache cache = {.method = "tuned"};
     kiln_gpu_entry used = {{"ffffffffffffffffffffffffffffffff"}}, found = used;
     KILN_EXPECT_OK(kiln_blob_create(100, &used.binary));
