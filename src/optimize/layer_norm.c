@@ -1,55 +1,118 @@
 /* Exporters spell layer norm as d / sqrt(mean(d * d) + epsilon), with d = x - mean(x), and then a
- * constant scale and shift. This makes all of that one NORMALIZE. */
+ * constant scale and shift. This makes all of that one NORMALIZE. Keras multiplies d by the root's
+ * reciprocal times the scale, and takes the square of mean(d), which is 0, from the variance. */
 #include "optimize/affine_map.h"
 
-static bool is_mean(const kiln_node *node) {
-    return node && node->op == KILN_OP_REDUCE && node->attrs.reduce.kind == KILN_REDUCE_MEAN;
-}
+enum {
+    MAX_SPELLING_NODES = 20
+};
 
-static bool is_binary(const kiln_node *node, kiln_binary_kind kind) {
-    return node && kiln_is_float_binary(node, kind);
-}
+typedef struct spelling {
+    const kiln_node *nodes[MAX_SPELLING_NODES];
+    int count;
+    kiln_tensor *x, *scale; /* x and `axes` are known from the first d on; scale may be NULL */
+    unsigned axes;
+    float epsilon;
+} spelling;
 
-/* The x of a tensor that is x - mean(x) over these axes, or NULL. */
-static kiln_tensor *centred_source(const kiln_tensor *tensor, unsigned axes) {
-    if (!is_binary(tensor->producer, KILN_BINARY_SUB))
+/* The tensor's producer, which joins the spelling, if it is such arithmetic; else NULL. */
+static const kiln_node *take_binary(spelling *found, const kiln_tensor *tensor,
+                                    kiln_binary_kind kind) {
+    if (!tensor || !tensor->producer || !kiln_is_float_binary(tensor->producer, kind))
         return NULL;
-    kiln_tensor *x = tensor->producer->inputs[0];
-    const kiln_node *mean = tensor->producer->inputs[1]->producer;
-    return is_mean(mean) && mean->inputs[0] == x && mean->attrs.reduce.axes == axes ? x : NULL;
+    return found->nodes[found->count++] = tensor->producer;
 }
 
-static kiln_status recognize(kiln_rewriter *r, kiln_node *division) {
-    const kiln_node *root = kiln_private_producer(division->inputs[1]);
-    const kiln_node *sum =
-        kiln_is_activation(root, KILN_ACT_SQRT) ? root->inputs[0]->producer : NULL;
+/* These take a node likewise, and give its operand or NULL. They accept NULL. */
+
+static const kiln_tensor *take_mean(spelling *found, const kiln_tensor *tensor) {
+    const kiln_node *mean = tensor ? tensor->producer : NULL;
+    if (!mean || mean->op != KILN_OP_REDUCE || mean->attrs.reduce.kind != KILN_REDUCE_MEAN ||
+        (found->x && mean->attrs.reduce.axes != found->axes))
+        return NULL;
+    found->axes = mean->attrs.reduce.axes;
+    found->nodes[found->count++] = mean;
+    return mean->inputs[0];
+}
+
+static const kiln_tensor *take_square(spelling *found, const kiln_tensor *tensor) {
+    const kiln_node *product = take_binary(found, tensor, KILN_BINARY_MUL);
+    return product && product->inputs[0] == product->inputs[1] ? product->inputs[0] : NULL;
+}
+
+static bool is_number(const kiln_tensor *tensor, float value) {
+    return tensor->is_constant && kiln_shape_elements(&tensor->shape) == 1 &&
+           *kiln_tensor_floats(tensor) == value;
+}
+
+/* Whether a tensor is d. */
+static bool read_centred(spelling *found, const kiln_tensor *tensor) {
+    const kiln_node *difference = take_binary(found, tensor, KILN_BINARY_SUB);
+    if (!difference || take_mean(found, difference->inputs[1]) != difference->inputs[0] ||
+        (found->x && found->x != difference->inputs[0]))
+        return false;
+    found->x = difference->inputs[0];
+    return true;
+}
+
+/* mean(d * d), or max(mean(d * d) - mean(d)^2, 0). */
+static bool read_variance(spelling *found, const kiln_tensor *tensor) {
+    const kiln_node *larger = take_binary(found, tensor, KILN_BINARY_MAX);
+    if (larger) {
+        const kiln_node *rest = take_binary(found, larger->inputs[0], KILN_BINARY_SUB);
+        if (!rest || !is_number(larger->inputs[1], 0) ||
+            !read_centred(found, take_mean(found, take_square(found, rest->inputs[1]))))
+            return false;
+        tensor = rest->inputs[0];
+    }
+    return read_centred(found, take_square(found, take_mean(found, tensor)));
+}
+
+/* sqrt(variance + epsilon) */
+static bool read_deviation(spelling *found, const kiln_tensor *tensor) {
+    const kiln_node *root = kiln_private_producer(tensor);
+    if (!kiln_is_activation(root, KILN_ACT_SQRT))
+        return false;
+    found->nodes[found->count++] = root;
+    const kiln_node *sum = take_binary(found, root->inputs[0], KILN_BINARY_ADD);
     kiln_affine_map map;
-    if (!is_binary(sum, KILN_BINARY_ADD) || !kiln_find_uniform_map(sum, &map) ||
-        !is_mean(map.x->producer))
-        return NULL;
-    const kiln_node *variance = map.x->producer, *square = variance->inputs[0]->producer;
-    unsigned axes = variance->attrs.reduce.axes;
-    kiln_tensor *x = centred_source(division->inputs[0], axes);
-    if (!x || !is_binary(square, KILN_BINARY_MUL) || square->inputs[0] != square->inputs[1] ||
-        centred_source(square->inputs[0], axes) != x)
-        return NULL;
+    if (!sum || !kiln_find_uniform_map(sum, &map))
+        return false;
+    found->epsilon = (float)kiln_affine_map_at(&map, 0).shift;
+    return read_variance(found, map.x);
+}
 
-    const kiln_node *first = division->inputs[0]->producer, *second = square->inputs[0]->producer;
-    const kiln_node *spelling[] = {
-        first->inputs[1]->producer,
-        first,
-        second->inputs[1]->producer,
-        second,
-        square,
-        variance,
-        sum,
-        root,
-    };
-    for (size_t i = 0; i < KILN_COUNT_OF(spelling); i++)
-        KILN_TRY(kiln_node_inherit_layers(r->graph, division, spelling[i]));
-    float epsilon = (float)kiln_affine_map_at(&map, 0).shift;
-    KILN_TRY(kiln_recast_node(r, division, KILN_OP_NORMALIZE, &x, 1));
-    division->attrs.normalize = (kiln_normalize_attrs){KILN_NORMALIZE_STANDARD, axes, epsilon};
+/* 1 / deviation, perhaps times a constant. */
+static bool read_factor(spelling *found, const kiln_tensor *tensor) {
+    const kiln_node *product = take_binary(found, tensor, KILN_BINARY_MUL);
+    if (product) {
+        int side = product->inputs[1]->is_constant;
+        found->scale = product->inputs[side];
+        tensor = product->inputs[!side];
+    }
+    const kiln_node *division = take_binary(found, tensor, KILN_BINARY_DIV);
+    return division && is_number(division->inputs[0], 1) &&
+           (!found->scale || found->scale->is_constant) &&
+           read_deviation(found, division->inputs[1]);
+}
+
+/* For a quotient or a product, with d on one `side`. */
+static bool find_spelling(const kiln_node *node, int side, spelling *out_found) {
+    *out_found = (spelling){0};
+    if (!read_centred(out_found, node->inputs[side]) ||
+        !kiln_shape_equal(&out_found->x->shape, &node->outputs[0]->shape))
+        return false;
+    return node->attrs.binary == KILN_BINARY_DIV ? read_deviation(out_found, node->inputs[!side])
+                                                 : read_factor(out_found, node->inputs[!side]);
+}
+
+static kiln_status rewrite(kiln_rewriter *r, kiln_node *node, const spelling *found) {
+    for (int i = 0; i < found->count; i++)
+        KILN_TRY(kiln_node_inherit_layers(r->graph, node, found->nodes[i]));
+    KILN_TRY(
+        kiln_recast_node(r, node, KILN_OP_NORMALIZE, (kiln_tensor *[]){found->x, found->scale}, 2));
+    node->attrs.normalize =
+        (kiln_normalize_attrs){KILN_NORMALIZE_STANDARD, found->axes, found->epsilon};
     return NULL;
 }
 
@@ -66,9 +129,13 @@ static kiln_status absorb_operand(kiln_rewriter *r, kiln_node *node, int slot) {
 }
 
 kiln_status kiln_recognize_layer_norm(kiln_rewriter *r, kiln_node *node) {
-    if (kiln_is_float_binary(node, KILN_BINARY_DIV))
-        return recognize(r, node);
-    if (kiln_is_float_binary(node, KILN_BINARY_MUL))
+    bool is_product = kiln_is_float_binary(node, KILN_BINARY_MUL);
+    spelling found;
+    if (((is_product || kiln_is_float_binary(node, KILN_BINARY_DIV)) &&
+         find_spelling(node, 0, &found)) ||
+        (is_product && find_spelling(node, 1, &found)))
+        return rewrite(r, node, &found);
+    if (is_product)
         return absorb_operand(r, node, 1);
     return kiln_is_float_binary(node, KILN_BINARY_ADD) ? absorb_operand(r, node, 2) : NULL;
 }

@@ -80,6 +80,28 @@ def test_layer_norm_is_recognised(kiln, tmp_path):
     assert_agrees_in_steps(kiln, model, seeded(2, 5, 9), tmp_path, steps=1)
 
 
+@pytest.mark.parametrize(("floor", "steps"), [(0.0, 1), (0.4, 14)])
+def test_the_layer_norm_of_keras_is_recognised(kiln, tmp_path, floor, steps):
+    nodes = [
+        node("ReduceMean", "x", "mean", axes=[1]),
+        node("Sub", "x mean", "centred"),
+        node("Mul", "centred centred", "square"),
+        node("ReduceMean", "square", "spread", axes=[1]),
+        node("ReduceMean", "centred", "drift", axes=[1]),
+        node("Mul", "drift drift", "excess"),
+        node("Sub", "spread excess", "rest"),
+        node("Max", "rest floor", "variance"),
+        node("Add", "variance epsilon", "padded"),
+        node("Sqrt", "padded", "deviation"),
+        node("Reciprocal", "deviation", "inverse"),
+        node("Mul", "inverse gamma", "factor"),
+        node("Mul", "centred factor", "scaled"),
+        node("Add", "scaled gamma", "y"),
+    ]
+    model = make_model(nodes, [2, 9, 5], floor=floor, epsilon=0.1, gamma=seeded(9, 1))
+    assert_agrees_in_steps(kiln, model, seeded(2, 9, 5), tmp_path, steps)
+
+
 def test_channels_last_layers_fuse_like_convolutions(kiln, tmp_path):
     nodes = [
         node("Pad", "x pads", "padded"),
