@@ -1,6 +1,7 @@
 /* Folds arithmetic with constants into the convolution or the arithmetic before it. What cannot be
  * folded becomes an AFFINE or an activation, which later nodes can join. Weights are never touched:
  * a convolution has SCALE and BIAS for this. */
+#include "graph/ops.h"
 #include "optimize/affine_map.h"
 
 #include <float.h>
@@ -8,6 +9,29 @@
 
 /* Adding and then subtracting a number this large is a way to round, which folding would undo. */
 #define ROUNDING_SHIFT 0x1p22
+
+/* How far to look for a node that rounds. */
+enum {
+    MAX_STEPS_AHEAD = 4,
+    MAX_READERS = 4,
+};
+
+/* Whether more such arithmetic, or none, leads from a tensor to a rounding or a comparison. There
+ * the last bit can decide a whole step, so each operation must round as the model has it. */
+static bool leads_to_jump(const kiln_tensor *tensor, int steps_left) {
+    for (int i = 0; i < tensor->readers.count && i < MAX_READERS; i++) {
+        const kiln_node *reader = tensor->readers.items[i];
+        kiln_affine_map map;
+        if (reader->outputs[0]->dtype != KILN_FLOAT32 ||
+            kiln_activation_jumps(reader->activation.kind))
+            return true;
+        bool goes_on =
+            kiln_find_affine_map(reader, &map) || kiln_is_activation(reader, KILN_ACT_CLIP);
+        if (goes_on && steps_left > 0 && leads_to_jump(reader->outputs[0], steps_left - 1))
+            return true;
+    }
+    return false;
+}
 
 static bool is_foldable(kiln_linear value) {
     bool is_normal = fabs(value.scale) >= FLT_MIN && fabs(value.scale) <= FLT_MAX;
@@ -18,7 +42,8 @@ static bool is_foldable(kiln_linear value) {
  * division by one number is kept, unless its reciprocal is exact or it follows a convolution. */
 static bool is_fragile_division(const kiln_affine_map *map) {
     if (!map->operand || map->node->attrs.binary != KILN_BINARY_DIV ||
-        (map->axis == 1 && map->x->shape.rank == 4))
+        (map->axis == 1 && map->x->shape.rank == 4 &&
+         !leads_to_jump(map->node->outputs[0], MAX_STEPS_AHEAD)))
         return false;
     for (int64_t i = 0; i < kiln_affine_map_length(map); i++) {
         double scale = kiln_affine_map_at(map, i).scale;
@@ -72,7 +97,9 @@ static bool can_fold(kiln_host host, const kiln_affine_map *map) {
     if (!ends_in_affine_map(host.node) ||
         (map->axis != KILN_NO_AXIS && !kiln_host_has_channels_on(host, map->axis)))
         return false;
-    if (is_fragile_division(map) && !kiln_has_conv_slots(host.node) && !undoes_host(host.node, map))
+    if (!kiln_has_conv_slots(host.node) &&
+        (leads_to_jump(map->node->outputs[0], MAX_STEPS_AHEAD) ||
+         (is_fragile_division(map) && !undoes_host(host.node, map))))
         return false;
     bool is_uniform = stays_uniform(host.node, map);
     if (is_uniform && kiln_affine_map_activation(map).kind != KILN_ACT_NONE)

@@ -308,6 +308,16 @@ def test_the_best_index_passes_infinities_and_stops_at_nan(kiln, tmp_path, axis)
     assert np.array_equal(run(kiln, save(model, tmp_path), x), x.argmax(axis))
 
 
+@pytest.mark.parametrize("operator", ["Mul", "Div"])
+def test_arithmetic_before_a_rounding_keeps_its_last_bit(kiln, tmp_path, operator):
+    nodes = [node("Sub", "x three", "a"), node(operator, "a by", "b"), node("Floor", "b", "y")]
+    x = np.tile(np.arange(200, dtype=np.float32), (1, 99, 1, 1))
+    by = np.arange(1, 100).reshape(-1, 1, 1) / (100 if operator == "Mul" else 1)
+    model = make_model(nodes, x.shape, three=3.0, by=by)
+    (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
+    assert np.array_equal(run(kiln, save(model, tmp_path), x), expected)
+
+
 def test_auto_pad_may_be_left_blank(kiln, tmp_path):
     model = make_model([node("MaxPool", "x", "y", kernel_shape=[2], auto_pad="")], [1, 1, 2])
     assert run(kiln, save(model, tmp_path), np.float32([[[1, 2]]])) == 2
