@@ -11,12 +11,13 @@
 #include <string.h>
 
 #define MAX_NETWORK_US 1500.0
-/* How much slower than the best a candidate may be: by itself, to be tried at all, and in the first
- * pass, to be tried again beside the new neighbours. */
+/* How much slower than the best a candidate may be: by itself, to be tried at all, and in the
+ * network, to be tried again in a later pass beside the new neighbours. */
 #define FIRST_PASS_MARGIN_US 1.6
-#define SECOND_PASS_MARGIN_US 0.3
+#define LATER_PASS_MARGIN_US 0.3
 #define LEAST_GAIN 0.005
 enum {
+    PASSES = 4,
     SAMPLES = 5
 };
 
@@ -40,7 +41,7 @@ typedef struct rehearsal {
     kiln_gpu_launch *launches;
     double *best_ms, *tried_ms, *samples;
     bool *is_watched; /* some candidate of this round affects it */
-    bool is_second_pass;
+    int pass;
 } rehearsal;
 
 /* Where the next stand-ins go, in the noise and in the zeros. */
@@ -186,8 +187,8 @@ static bool enter(rehearsal *r, const kiln_gpu_contest *c) {
             return false;
     for (; p->next < c->task->candidates.count; p->next++) {
         const kiln_gpu_trial *trial = &c->trials[p->next], *best = &c->trials[c->entry.choice];
-        bool is_close = r->is_second_pass
-                            ? trial->in_network_us < best->in_network_us + SECOND_PASS_MARGIN_US
+        bool is_close = r->pass > 0
+                            ? trial->in_network_us < best->in_network_us + LATER_PASS_MARGIN_US
                             : trial->time_us < 1.1 * best->time_us + FIRST_PASS_MARGIN_US;
         if (trial == best || !trial->function || !is_close)
             continue;
@@ -233,8 +234,8 @@ static kiln_status run_pass(rehearsal *r, const kiln_observer *observer) {
             done += r->progress[step].next;
             total += c->task->candidates.count;
         }
-        KILN_TRY(kiln_progress(observer, "tuning the network", done + r->is_second_pass * total,
-                               2 * total));
+        KILN_TRY(
+            kiln_progress(observer, "tuning the network", done + r->pass * total, PASSES * total));
         if (!entered)
             return NULL;
         KILN_TRY(measure(r, r->tried_ms));
@@ -261,10 +262,7 @@ kiln_status kiln_gpu_rehearse(kiln_gpu_device *device, const kiln_gpu_lowered *l
     if (!is_worth_rehearsing(&r))
         return NULL;
     kiln_status status = set_up(&r);
-    if (!status)
-        status = run_pass(&r, observer);
-    r.is_second_pass = true;
-    if (!status)
+    for (; r.pass < PASSES && !status; r.pass++)
         status = run_pass(&r, observer);
     device->driver->destroy_queue(r.queue);
     device->driver->release(device, r.noise);
