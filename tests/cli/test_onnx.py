@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import onnx_files
+from caffe_files import field
 from harness import TOLERANCE, disagreement
 
 onnx = pytest.importorskip("onnx")
@@ -352,6 +354,24 @@ def test_only_a_symbolic_batch_can_be_chosen(kiln, tmp_path):
     path = save(make_model([node("Relu", "x", "y")], [2, 3]), tmp_path)
     assert kiln.json("inspect", path)["outputs"][0]["shape"] == [2, 3]
     assert "a batch of 4" in kiln("inspect", path, "--batch", 4, status=2).stderr
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i4", "i8", "?"])
+def test_values_may_be_in_typed_fields(kiln, tmp_path, dtype):
+    values = np.array([0, 1, -3, 200]).astype(dtype)
+    model = make_model([node("Cast", "stored", "y", to=TensorProto.FLOAT)], [1])
+    kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+    model.graph.initializer.append(helper.make_tensor("stored", kind, [4], values))
+    model.graph.input.append(helper.make_tensor_value_info("stored", kind, [4]))
+    assert np.array_equal(run(kiln, save(model, tmp_path), seeded(1)), values)
+
+
+def test_repeated_fields_may_be_packed_or_not(kiln, tmp_path):
+    floats = b"".join(b"\x25" + np.float32(value).tobytes() for value in (1, 2))  # field 4, twice
+    stored = field(5, field(1, bytes([1, 2])) + field(2, 1) + floats + field(8, "c"))
+    path = tmp_path / "model.onnx"
+    path.write_bytes(onnx_files.model(stored + onnx_files.node("Add", ["x", "c"], "y"), [1]))
+    assert np.array_equal(run(kiln, path, np.float32([10])), [[11, 12]])
 
 
 def test_external_data_stays_in_the_folder(kiln, tmp_path):

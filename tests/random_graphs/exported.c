@@ -80,11 +80,6 @@ kiln_tensor *kiln_move_shuffle_units(kiln_generator *g, kiln_tensor *x) {
     return kiln_emit_concat(kiln_next_layer(g, "concat"), halves, 2, 1);
 }
 
-static kiln_tensor *multiply(kiln_generator *g, kiln_tensor *a, kiln_tensor *b) {
-    return kiln_emit(kiln_next_layer(g, "matmul"), KILN_OP_MATMUL, NULL, (kiln_tensor *[]){a, b},
-                     2);
-}
-
 static kiln_tensor *zero_if_nan(kiln_generator *g, kiln_tensor *x) {
     kiln_tensor *no = kiln_add_constant(&g->builder, KILN_BOOL, (kiln_shape){0}, &(uint8_t){0});
     kiln_tensor *is_nan = binary(g, KILN_BINARY_EQUAL, no, binary(g, KILN_BINARY_EQUAL, x, x));
@@ -102,12 +97,12 @@ kiln_tensor *kiln_move_scaled_attention(kiln_generator *g, kiln_tensor *x) {
         kiln_emit_activation(kiln_next_layer(g, "tanh"), x, (kiln_activation){KILN_ACT_TANH});
     kiln_tensor *queries = binary(g, KILN_BINARY_DIV, bounded, number(g, (float)x->shape.dims[3]));
     kiln_tensor *keys = transpose(g, bounded, (int[]){0, 1, 3, 2});
-    kiln_tensor *y = multiply(g, queries, binary(g, KILN_BINARY_MUL, keys, number(g, 1.3f)));
+    kiln_tensor *y = kiln_multiply(g, queries, binary(g, KILN_BINARY_MUL, keys, number(g, 1.3f)));
     if (kiln_one_in(g, 2))
         y = binary(g, KILN_BINARY_ADD, y,
                    kiln_draw_constant(g, KILN_SHAPE(tokens, tokens), 0, (float)kiln_draw(g, 0, 1)));
     y = kiln_emit_softmax(kiln_next_layer(g, "softmax"), y, 3);
-    return multiply(g, kiln_one_in(g, 2) ? zero_if_nan(g, y) : y, x);
+    return kiln_multiply(g, kiln_one_in(g, 2) ? zero_if_nan(g, y) : y, x);
 }
 
 /* A mean that is expanded to the picture's shape again. */

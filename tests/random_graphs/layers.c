@@ -337,7 +337,7 @@ kiln_tensor *kiln_move_normalize(kiln_generator *g, kiln_tensor *x) {
     }
 }
 
-static kiln_tensor *multiply(kiln_generator *g, kiln_tensor *a, kiln_tensor *b) {
+kiln_tensor *kiln_multiply(kiln_generator *g, kiln_tensor *a, kiln_tensor *b) {
     return kiln_emit(kiln_next_layer(g, "matmul"), KILN_OP_MATMUL, NULL, (kiln_tensor *[]){a, b},
                      2);
 }
@@ -353,9 +353,9 @@ kiln_tensor *kiln_move_attention(kiln_generator *g, kiln_tensor *x) {
     kiln_tensor *y = dense(g, tokens, 2, width);
     if (pixels <= 64) {
         kiln_tensor *keys = apply(g, dense(g, tokens, 2, width), (kiln_activation){KILN_ACT_TANH});
-        kiln_tensor *scores = multiply(g, y, kiln_emit_transpose(b, keys, swap));
+        kiln_tensor *scores = kiln_multiply(g, y, kiln_emit_transpose(b, keys, swap));
         scores = apply(g, scores, (kiln_activation){KILN_ACT_LINEAR, 1.0f / (float)width});
-        y = multiply(g, kiln_emit_softmax(kiln_next_layer(g, "softmax"), scores, 2), y);
+        y = kiln_multiply(g, kiln_emit_softmax(kiln_next_layer(g, "softmax"), scores, 2), y);
     }
     y = combine(g, KILN_BINARY_ADD, dense(g, y, 2, shape.dims[1]), tokens);
     return kiln_emit_reshape(b, kiln_emit_transpose(kiln_next_layer(g, "picture"), y, swap), shape);

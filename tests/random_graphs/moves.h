@@ -41,6 +41,7 @@ kiln_move kiln_move_conv, kiln_move_deconv, kiln_move_dense, kiln_move_residual,
     kiln_move_binary, kiln_move_normalize, kiln_move_attention;
 /* A convolution that keeps H and W, with some of what usually follows one. */
 kiln_tensor *kiln_same_conv(kiln_generator *g, kiln_tensor *x, int64_t filters);
+kiln_tensor *kiln_multiply(kiln_generator *g, kiln_tensor *a, kiln_tensor *b);
 
 /* shapes.c */
 kiln_move kiln_move_concat, kiln_move_branches, kiln_move_split, kiln_move_dense_block,

@@ -43,8 +43,12 @@ static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *ri
     int left_rank = left->shape.rank, right_rank = right->shape.rank;
     if (!check_depth(b, left, right, right_rank > 1 ? right_rank - 2 : 0))
         return kiln_builder_placeholder(b);
-    if (are_weights(right))
-        return dense(b, left, transposed(b, right));
+    if (are_weights(right)) {
+        kiln_tensor *weights = transposed(b, right);
+        kiln_blob_evict(right->values, 0,
+                        right->values->size); /* if they lie in an external file */
+        return dense(b, left, weights);
+    }
 
     if (right_rank == 1)
         right = kiln_emit_reshape(b, right, KILN_SHAPE(right->shape.dims[0], 1));
