@@ -210,9 +210,7 @@ static kiln_status optest(kiln_call *call) {
         how.build.precision = KILN_PRECISION_FP32;
     }
     kiln_thread_pool pool = {0};
-    int threads = kiln_min(build->threads, KILN_MAX_THREADS);
-    kiln_status status =
-        kiln_thread_pool_start(&pool, threads ? threads : kiln_available_threads());
+    kiln_status status = kiln_thread_pool_start(&pool, build->threads);
     how.threads = kiln_thread_pool_handle(&pool);
     if (!status)
         status = run_cases(call, &how, &s.cases);

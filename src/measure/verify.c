@@ -220,8 +220,7 @@ static kiln_status prepare(verifier *v) {
     if (!job->steps || !job->output_errors)
         return kiln_no_memory();
 
-    int threads = kiln_min(job->engine->options.threads, KILN_MAX_THREADS);
-    KILN_TRY(kiln_thread_pool_start(&v->pool, threads ? threads : kiln_available_threads()));
+    KILN_TRY(kiln_thread_pool_start(&v->pool, job->engine->options.threads));
     pthreadpool_t handle = kiln_thread_pool_handle(&v->pool);
     KILN_TRY(kiln_evaluator_start(&v->truth, job->graph, job->inputs, handle, v->arena));
     KILN_TRY(kiln_evaluator_start(&v->shadow, job->graph, job->inputs, handle, v->arena));
