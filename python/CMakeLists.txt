@@ -15,7 +15,7 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
 add_library(kiln_python MODULE native/context.c native/engine.c native/finder.c native/image.c
-                               native/loan.c native/module.c native/options.c)
+                               native/module.c native/operand.c native/options.c)
 target_compile_definitions(kiln_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(kiln_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(kiln_python SYSTEM PRIVATE ${KILN_dlpack_INCLUDE})

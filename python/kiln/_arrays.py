@@ -1,5 +1,6 @@
 """Other libraries' arrays, in the form that the C layer reads: dense, and of a port's type."""
 
+import math
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -82,3 +83,20 @@ def choose_library(kind: type) -> Library:
 
 
 library_of: Callable[[type], Library] = cache(choose_library)
+
+
+def dense(value: Any, dtype: str) -> Any:
+    """It stays on the host or on its GPU."""
+    library = library_of(type(value))
+    return (library.dense_on_gpu if library.is_on_gpu(value) else library.dense_on_host)(
+        value, dtype
+    )
+
+
+def empty_beside(value: Any, shape: Shape, dtype: str) -> Any:
+    return library_of(type(value)).empty_beside(value, shape, dtype)
+
+
+def filled_part(array: Any, shape: Shape) -> NDArray[Any]:
+    """The start of a dense array, as one of this shape."""
+    return np.asarray(array).ravel()[: math.prod(shape)].reshape(shape)

@@ -1,6 +1,7 @@
 """The C API, with handles as capsules."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, overload
 
 from kiln._arrays import Shape
 from kiln._options import Handle
@@ -21,16 +22,28 @@ def save(engine: Handle, model: Handle, path: bytes, /) -> None: ...
 def describe(engine: Handle, /) -> tuple[str, str, str, bool]:
     """The model, the device, the precision, and whether the weights are seeded."""
 
-def ports(engine: Handle, batch: int, /) -> tuple[list[PortRow], list[PortRow]]:
-    """Inputs and outputs. Both are empty for a batch that the engine does not serve."""
+def ports(engine: Handle, /) -> tuple[list[PortRow], list[PortRow]]:
+    """Inputs and outputs, at the largest batch."""
 
-def create_context(engine: Handle, /) -> Handle: ...
-def run_on_host(context: Handle, batch: int, arrays: list[Any], /) -> list[Shape]:
-    """`arrays` are the inputs and then the outputs, which it trusts to have the ports' types and
-    shapes. Gives the shapes that were filled."""
+def create_context(
+    engine: Handle,
+    names: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    array_type: type,
+    empty_array: Callable[[Shape, str], Any],
+    empty_beside: Callable[[Any, Shape, str], Any],
+    filled_part: Callable[[Any, Shape], Any],
+    /,
+) -> Handle:
+    """The names and types are the inputs' and then the outputs'. The functions make results."""
 
-def run_on_gpu(context: Handle, batch: int, tensors: list[Any], /) -> None:
-    """The same for DLPack tensors, which it checks, on the first one's current stream."""
+@overload
+def run(context: Handle, inputs: Any, out: Any, explains: Literal[True], /) -> dict[str, Any]: ...
+@overload
+def run(context: Handle, inputs: Any, out: Any, explains: bool, /) -> dict[str, Any] | None:
+    """Runs dense NumPy arrays, or DLPack tensors on the first one's current stream. `inputs` and
+    `out` are dicts, or the only operand. If one does not fit as it is, this gives None, or raises
+    if it `explains`."""
 
 def profile(engine: Handle, batch: int, runs: int, duration_ms: float, /) -> list[str]:
     """The report as text, JSON and HTML."""

@@ -11,7 +11,7 @@ static void destroy_engine(PyObject *capsule) {
     kiln_engine_destroy(PyCapsule_GetPointer(capsule, KILN_PY_ENGINE));
 }
 
-static int read_engine(PyObject *capsule, kiln_engine **out_engine) {
+int kiln_py_read_engine(PyObject *capsule, kiln_engine **out_engine) {
     *out_engine = PyCapsule_GetPointer(capsule, KILN_PY_ENGINE);
     return *out_engine != NULL;
 }
@@ -62,7 +62,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
     kiln_engine *engine = NULL;
     PyObject *model_capsule = NULL;
     const char *path = NULL;
-    if (!PyArg_ParseTuple(args, "O&Oy", read_engine, &engine, &model_capsule, &path))
+    if (!PyArg_ParseTuple(args, "O&Oy", kiln_py_read_engine, &engine, &model_capsule, &path))
         return NULL;
     const kiln_model *model = PyCapsule_GetPointer(model_capsule, KILN_PY_MODEL);
     kiln_status status = NULL;
@@ -73,7 +73,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
     kiln_engine *engine = NULL;
-    if (!PyArg_ParseTuple(args, "O&", read_engine, &engine))
+    if (!PyArg_ParseTuple(args, "O&", kiln_py_read_engine, &engine))
         return NULL;
     kiln_engine_info info = kiln_engine_describe(engine);
     return Py_BuildValue("O&ssN", kiln_py_text, info.model, info.device,
@@ -83,10 +83,10 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
 
 typedef kiln_array port_function(const kiln_engine *engine, int index, int batch);
 
-static PyObject *list_ports(const kiln_engine *engine, port_function *port_at, int batch) {
+static PyObject *list_ports(const kiln_engine *engine, port_function *port_at) {
     PyObject *list = PyList_New(0);
-    for (int i = 0; list && port_at(engine, i, batch).name; i++) {
-        kiln_array port = port_at(engine, i, batch);
+    for (int i = 0; list && port_at(engine, i, 0).name; i++) {
+        kiln_array port = port_at(engine, i, 0);
         kiln_py_append(&list, Py_BuildValue("O&Ns", kiln_py_text, port.name,
                                             kiln_py_dims(port.shape.dims, port.shape.rank),
                                             kiln_py_dtype_name(port.dtype)));
@@ -96,12 +96,10 @@ static PyObject *list_ports(const kiln_engine *engine, port_function *port_at, i
 
 static PyObject *ports(PyObject *Py_UNUSED(module), PyObject *args) {
     kiln_engine *engine = NULL;
-    int batch = 0;
-    if (!PyArg_ParseTuple(args, "O&i", read_engine, &engine, &batch))
+    if (!PyArg_ParseTuple(args, "O&", kiln_py_read_engine, &engine))
         return NULL;
-    PyObject *inputs = list_ports(engine, kiln_engine_input, batch);
-    return inputs ? Py_BuildValue("NN", inputs, list_ports(engine, kiln_engine_output, batch))
-                  : NULL;
+    PyObject *inputs = list_ports(engine, kiln_engine_input);
+    return inputs ? Py_BuildValue("NN", inputs, list_ports(engine, kiln_engine_output)) : NULL;
 }
 
 static PyObject *make_report(const kiln_profile *measured, kiln_report_format format) {
@@ -117,8 +115,8 @@ static PyObject *profile(PyObject *Py_UNUSED(module), PyObject *args) {
                                                  KILN_REPORT_HTML};
     kiln_engine *engine = NULL;
     kiln_profile_options options = {.observer = kiln_py_observer(Py_None)};
-    if (!PyArg_ParseTuple(args, "O&iid", read_engine, &engine, &options.batch, &options.runs,
-                          &options.duration_ms))
+    if (!PyArg_ParseTuple(args, "O&iid", kiln_py_read_engine, &engine, &options.batch,
+                          &options.runs, &options.duration_ms))
         return NULL;
     kiln_profile *measured = NULL;
     kiln_status status = NULL;

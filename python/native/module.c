@@ -18,11 +18,12 @@ PyObject *kiln_py_text(const void *text) {
 }
 
 PyObject *kiln_py_dims(const int64_t *dims, int rank) {
-    PyObject *list = PyList_New(0);
-    for (int i = 0; list && i < rank; i++)
-        kiln_py_append(&list, PyLong_FromLongLong(dims[i]));
-    PyObject *tuple = list ? PyList_AsTuple(list) : NULL;
-    Py_XDECREF(list);
+    PyObject *tuple = PyTuple_New(rank);
+    for (int i = 0; tuple && i < rank; i++) {
+        PyObject *size = PyLong_FromLongLong(dims[i]);
+        if (!size || PyTuple_SetItem(tuple, i, size) < 0)
+            Py_CLEAR(tuple);
+    }
     return tuple;
 }
 

@@ -36,6 +36,9 @@ kiln_observer kiln_py_observer(PyObject *callback);
 /* For Py_BuildValue's O&. Names come from models, so bytes that are not UTF-8 are replaced. */
 PyObject *kiln_py_text(const void *text);
 
+/* For PyArg_ParseTuple's O&. */
+int kiln_py_read_engine(PyObject *capsule, kiln_engine **out_engine);
+
 /* A tuple of the dimensions. */
 PyObject *kiln_py_dims(const int64_t *dims, int rank);
 

@@ -83,6 +83,30 @@ def test_writes_into_the_callers_arrays(engine, case, x):
             engine.run(x, out={name: spoil(array) for name, array in out.items()})
 
 
+def test_a_result_may_overwrite_its_input(tmp_path):
+    model = tmp_path / "net.cfg"
+    model.write_text("[net]\nwidth=8\nheight=8\nchannels=4\n[maxpool]\nsize=3\nstride=1\n")
+    engine = kiln.Engine(model, device="cpu")
+    values = np.random.default_rng(1).random((1, 4, 8, 8), np.float32)
+    expected = engine.run(values)
+    np.testing.assert_equal(engine.run(values, out=values), expected)
+    values.flags.writeable = False
+    with pytest.raises(ValueError, match="writable"):
+        engine.run(values, out=values)
+
+
+def test_a_call_keeps_no_reference(engine, x):
+    out = engine.run(x)
+    wide = x.astype(np.float64)
+    watched = [x, wide, out, *out.values()]
+    before = list(map(sys.getrefcount, watched))
+    engine.run(x, out=out)
+    engine.run(wide, out=out)
+    with pytest.raises(ValueError, match="must be writable"):
+        engine.run(x[:1], out=out)
+    assert list(map(sys.getrefcount, watched)) == before
+
+
 def test_threads_share_an_engine(engine, x):
     inputs = [x * scale for scale in range(64)]
     with ThreadPoolExecutor(4) as pool:
