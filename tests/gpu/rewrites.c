@@ -95,10 +95,21 @@ static void long_statistics_are_taken_in_two_steps(void **state) {
     }
 }
 
+static void one_long_axis_is_folded(void **state) {
+    (void)state;
+    kiln_builder b = rig_begin();
+    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(2, 3, 320 * 61));
+    const kiln_attrs attrs = {.normalize = {KILN_NORMALIZE_STANDARD, 1U << 2, 1e-5f}};
+    x = kiln_emit(&b, KILN_OP_NORMALIZE, &attrs, &x, 1);
+    /* Two steps of moments, three reshapes, and the normalisation. */
+    assert_int_equal(expect_same_results(rig_end(&b, x), kiln_gpu_split_long_reductions), 6);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unfolding_keeps_the_results),
         cmocka_unit_test(long_statistics_are_taken_in_two_steps),
+        cmocka_unit_test(one_long_axis_is_folded),
         cmocka_unit_test(a_wide_layer_is_cut_up_with_all_that_it_has_fused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
