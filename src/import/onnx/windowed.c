@@ -211,10 +211,12 @@ static kiln_tensor *deformed_grid(kiln_builder *b, kiln_tensor *offsets, axis_wi
     float *downs = kiln_add_floats(b, KILN_SHAPE(dims[1], dims[3], 1, 2), &rows);
     float *acrosses = kiln_add_floats(b, KILN_SHAPE(dims[1], 1, dims[4], 2), &columns);
     for (int64_t tap = 0; downs && acrosses && tap < dims[1]; tap++) {
+        int64_t top = tap / w.size * h.dilation - h.before;
+        int64_t left = tap % w.size * w.dilation - w.before;
         for (int64_t i = 0; i < dims[3]; i++, downs += 2)
-            downs[1] = (float)(i * h.stride + tap / w.size * h.dilation - h.before);
+            downs[1] = (float)(top + i * h.stride);
         for (int64_t i = 0; i < dims[4]; i++, acrosses += 2)
-            acrosses[0] = (float)(i * w.stride + tap % w.size * w.dilation - w.before);
+            acrosses[0] = (float)(left + i * w.stride);
     }
     kiln_slice_attrs across_first = kiln_whole_slice(&offsets->shape);
     across_first.start[2] = 1;
