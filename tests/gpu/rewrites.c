@@ -98,7 +98,7 @@ static void long_statistics_are_taken_in_two_steps(void **state) {
 static void one_long_axis_is_folded(void **state) {
     (void)state;
     kiln_builder b = rig_begin();
-    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(2, 3, 320 * 61));
+    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(2, 3, 320 * 211));
     const kiln_attrs attrs = {.normalize = {KILN_NORMALIZE_STANDARD, 1U << 2, 1e-5f}};
     x = kiln_emit(&b, KILN_OP_NORMALIZE, &attrs, &x, 1);
     /* Two steps of moments, three reshapes, and the normalisation. */

@@ -10,8 +10,8 @@
 /* With fewer terms, the extra steps cost more than is gained. One group is quicker along one axis.
  */
 #define MIN_REDUCED_TERMS 3000
-#define MIN_NORMALIZED_TERMS 1024
-#define MIN_FOLDED_TERMS 16384
+#define MIN_NORMALIZED_TERMS 2048
+#define MIN_FOLDED_TERMS 65536
 #define MIN_FIRST_TERMS 16 /* of each result of a normalisation's first step */
 
 #define MIN_FOLD_WIDTH 16
@@ -32,10 +32,10 @@ static int64_t terms_along(const kiln_shape *shape, unsigned axes) {
 /* The axes for the first step: all but the last. None if the work is better done in one. */
 static unsigned first_axes(const kiln_shape *shape, unsigned axes, int64_t min_terms) {
     int64_t terms = terms_along(shape, axes);
-    if (terms < min_terms || kiln_shape_elements(shape) > terms * MAX_RESULTS)
+    if (shape->rank < 2 || terms < min_terms || kiln_shape_elements(shape) > terms * MAX_RESULTS)
         return 0;
     int last = shape->rank - 1;
-    while (!(axes >> last & 1) || shape->dims[last] == 1)
+    while (last > 0 && (!(axes >> last & 1) || shape->dims[last] == 1))
         last--;
     return terms > shape->dims[last] ? axes & ~(1U << last) : 0;
 }
