@@ -44,6 +44,16 @@ typedef struct samples {
     int64_t count, cells;
 } samples;
 
+/* Leaves out the samples far outside, so that a huge box costs no more than the picture. They are
+ * at most two to a cell, which bounds the count whatever rounding does. NaN leaves none. */
+static samples near_picture(samples s) {
+    float skipped = fmaxf(floorf((-1 - s.first) / s.step), 0), cells = (float)s.cells;
+    s.first += skipped * s.step;
+    float before_end = fmaxf((cells - s.first) / s.step + 2, 0);
+    s.count = (int64_t)fminf(fminf(fmaxf(s.total - skipped, 0), before_end), 2 * cells + 4);
+    return s;
+}
+
 static samples samples_of(const kiln_node *node, const float *box, int axis, int64_t bin) {
     const kiln_roi_align_attrs *roi = &node->attrs.roi_align;
     float shift = roi->is_centred ? 0.5f : 0, low = box[1 - axis] * roi->scale - shift;
@@ -54,12 +64,7 @@ static samples samples_of(const kiln_node *node, const float *box, int axis, int
                  .cells = node->inputs[0]->shape.dims[2 + axis]};
     s.step = width / s.total;
     s.first = low + (float)bin * width + s.step / 2;
-    if (!roi->samples) { /* a huge box has no more than two samples to a cell */
-        float skipped = fmaxf(floorf((-1 - s.first) / s.step), 0);
-        s.first += skipped * s.step;
-        s.count = (int64_t)fminf(fmaxf(s.total - skipped, 0), 2 * (float)s.cells + 4);
-    }
-    return s;
+    return roi->samples ? s : near_picture(s);
 }
 
 /* In cells. Up to one cell outside, a sample reads the edge; further out it adds nothing. */
