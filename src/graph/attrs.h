@@ -209,8 +209,8 @@ typedef struct kiln_reduce_attrs {
     unsigned axes;
 } kiln_reduce_attrs;
 
-/* All but X are optional, and broadcast as in BINARY. MEAN and VARIANCE come together: a back end
- * may have MOMENTS work out those of a standard normalisation beforehand. */
+/* All but X are optional. SCALE and SHIFT broadcast as in BINARY. MEAN and VARIANCE come together,
+ * shaped as MOMENTS gives them: a back end may work out a standard normalisation's beforehand. */
 typedef enum kiln_normalize_slot {
     KILN_NORMALIZE_X,
     KILN_NORMALIZE_SCALE,

@@ -84,8 +84,8 @@ kiln_resize_taps kiln_resize_taps_of(const kiln_node *node, int axis, int64_t in
 /* What a linear or cubic resize gives a cell this far from the coordinate. */
 double kiln_resize_weight(const kiln_resize_attrs *resize, double distance);
 
-/* A GRID_SAMPLE's place along an axis of this size, in cells. Anything further out than one cell
- * reads the same, and so does NaN. */
+/* A GRID_SAMPLE's place along an axis of this size, in cells. It is at most two cells outside,
+ * where nothing is read, and NaN counts as far before the first. */
 double kiln_grid_coordinate(const kiln_grid_sample_attrs *attrs, double place, int64_t size);
 
 #endif

@@ -114,6 +114,10 @@ static void samples_at_a_grid(void **state) {
     EXPECT(EMIT(KILN_OP_GRID_SAMPLE, NULL, x, grid), 2.5, 0.5, 3, 0);
     EXPECT(EMIT(KILN_OP_GRID_SAMPLE, &((kiln_attrs){.grid_sample = {true, true}}), x, grid), 2.5, 2,
            2.75, 2);
+    /* A place outside reads nothing, not even the nearest edge with no weight. */
+    EXPECT(EMIT(KILN_OP_GRID_SAMPLE, NULL, FLOATS(MAP(1, 1), NAN),
+                FLOATS(KILN_SHAPE(1, 1, 2, 2), -9, 0, 0, 9)),
+           0, 0);
 }
 
 static void aligns_boxes(void **state) {

@@ -235,7 +235,8 @@ typedef struct kiln_cpu_kernels {
 
     void (*pool_row)(const kiln_cpu_pool_row *row);
     void (*resize_row)(const kiln_cpu_resize_row *row);
-    /* A row of the block's output mixes the four rows of its input that a sample names. */
+    /* A row of the block's output mixes the four rows of its input that a sample names. With no
+     * weight at all it is zero, even if they hold NaN. */
     void (*mix_rows)(const kiln_cpu_sample *samples, const kiln_cpu_block *block);
     /* A row of the block is a pixel. Each row of `squares` has before + columns + after floats. */
     void (*lrn)(const kiln_lrn_attrs *lrn, const kiln_cpu_block *block, float *squares);

@@ -174,10 +174,11 @@ static kiln_cpu_sample sample_at(const grid_stage *g, const float *grid, int pix
             pixel % out.width * strides[2];
     double across = kiln_grid_coordinate(attrs, grid[0], in.width);
     double down = kiln_grid_coordinate(attrs, grid[strides[3]], in.height);
+    /* Neither is below -2, so this rounds down without a call of floor. */
+    int64_t top = (int64_t)(down + 2) - 2, left = (int64_t)(across + 2) - 2;
     kiln_cpu_sample sample;
     for (int corner = 0; corner < 4; corner++) {
-        int64_t y = (int64_t)(down + 1) - 1 + corner / 2,
-                x = (int64_t)(across + 1) - 1 + corner % 2;
+        int64_t y = top + corner / 2, x = left + corner % 2;
         int64_t row = kiln_clamp_index(y, in.height), column = kiln_clamp_index(x, in.width);
         double weight = (1 - fabs(down - (double)y)) * (1 - fabs(across - (double)x));
         sample.cells[corner] = ((int64_t)image * in.height + row) * in.width + column;

@@ -18,7 +18,7 @@ static int64_t grid_sample_flops(const kiln_node *node) {
 }
 
 double kiln_grid_coordinate(const kiln_grid_sample_attrs *attrs, double place, int64_t size) {
-    double last = (double)size - 1, margin = attrs->repeats_edge ? 0 : 1;
+    double last = (double)size - 1, margin = attrs->repeats_edge ? 0 : 2;
     double coordinate = (place * (attrs->aligns_corners ? last : last + 1) + last) / 2;
     return fmin(fmax(coordinate, -margin), last + margin);
 }

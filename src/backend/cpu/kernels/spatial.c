@@ -131,9 +131,14 @@ void KERNEL(resize_row)(const kiln_cpu_resize_row *row) {
 }
 
 void KERNEL(mix_rows)(const kiln_cpu_sample *samples, const kiln_cpu_block *block) {
-    for (int r = 0; r < block->rows; r++)
-        mix_pixel(&samples[r], block->in[0], block->in_strides[0],
-                  block->out + r * block->out_stride, block->columns, 4);
+    for (int r = 0; r < block->rows; r++) {
+        const float *weights = samples[r].weights;
+        float *out = block->out + r * block->out_stride;
+        if (weights[0] + weights[1] + weights[2] + weights[3] == 0)
+            __builtin_memset(out, 0, block->columns * sizeof *out);
+        else
+            mix_pixel(&samples[r], block->in[0], block->in_strides[0], out, block->columns, 4);
+    }
 }
 
 INLINE void store_squares(const kiln_lrn_attrs *lrn, const float *in, int channels, float *out) {
