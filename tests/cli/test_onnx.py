@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from test_limits import restrict
 
 import onnx_files
 from caffe_files import field
@@ -226,9 +227,73 @@ def test_functions_are_limited(kiln, tmp_path):
 
     assert "limit of 32 functions" in refusal(F0=[call("F0", "x", "y")])
     assert "Hardmax (node 'y/y')" in refusal(F0=[node("Hardmax", "x", "y")])
-    doubling = {f"F{i}": [call(f"F{i + 1}", "x", "y")] * 2 for i in range(30)}
-    assert "limit of 100000 nodes" in refusal(**doubling)
-    assert "limit of 64 MB" in refusal(**doubling, F30=[node("Sum", "x " * 1000, "y")])
+
+
+# A few calls repeat each of these: as calls alone, as many tensors, or as a branch's many names.
+REPEATED = {
+    "calls": (30, [node("Relu", "x", "y")]),
+    "sum": (9, [node("Sum", "x " * 1500, "y")]),
+    "volume": (14, [node("Conv", "x limit", "y", pads=[32, 0, 0, 31, 0, 0])]),
+    "branch": (
+        10,
+        [
+            node("Constant", "", "yes", value_int=1),
+            choice("yes", "z", node("Concat", "x " * 15000, "b", axis=0), node("Abs", "x", "b")),
+            node("Relu", "x", "y"),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPEATED)
+def test_calls_that_multiply_are_refused_cheaply(kiln, tmp_path, name):
+    depth, innermost = REPEATED[name]
+    bodies = {f"F{depth}": innermost}
+    for i in range(depth):
+        bodies[f"F{i}"] = [call(f"F{i + 1}", "x limit", "a"), call(f"F{i + 1}", "a limit", "y")]
+    model = make_model([call("F0", "x w", "y")], [1, 1, 2, 1, 1], w=np.ones((1, 1, 64, 1, 1)))
+    path = save(with_functions(model, **bodies), tmp_path)
+    assert "limit of 64 MB" in kiln("inspect", path, status=2, preexec_fn=restrict).stderr
+
+
+def test_nodes_in_functions_count_as_layers(kiln, tmp_path):
+    relu = node("Relu", "x", "a")
+    model = make_model([relu] * 99_000 + [call("F", "x", "y")], [1])
+    path = save(with_functions(model, F=[relu] * 1000), tmp_path)
+    assert "limit of 100000 nodes" in kiln("inspect", path, status=2).stderr
+
+
+@pytest.mark.parametrize("corner", [1e9, np.inf, np.nan])
+def test_a_huge_box_costs_no_more_than_the_picture(kiln, tmp_path, corner):
+    nodes = [
+        node("ConstantOfShape", "dims", "picture"),
+        node("RoiAlign", "picture box image", "y", output_height=300, output_width=300),
+    ]
+    model = make_model(nodes, [1], dims=[1, 1, 500, 500], box=[[0, 0, corner, corner]], image=[0])
+    kiln("inspect", save(model, tmp_path), preexec_fn=restrict)
+
+
+def test_a_place_outside_the_picture_reads_nothing(kiln, tmp_path):
+    grid = [[[[9.0, 9], [-9, -9], [np.nan, 0]]]]
+    model = make_model([node("GridSample", "x grid", "y")], [1, 1, 2, 2], grid=grid)
+    y = run(kiln, save(model, tmp_path), np.full((1, 1, 2, 2), np.nan, np.float32))
+    assert np.array_equal(y, np.zeros((1, 1, 1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ({"w": (1, 1, 5, 2), "offsets": (1, 20, 0, 2)}, "its kernel does not fit"),
+        ({"w": (0, 1, 2, 2)}, "its kernel does not fit"),
+        ({"offsets": (1, 8, 2, 3)}, "offsets of shape 1x8x2x3"),
+        ({"mask": (1, 3, 2, 4)}, "a mask of shape 1x3x2x4"),
+    ],
+)
+def test_the_parts_of_a_deformable_convolution_must_fit(kiln, tmp_path, shapes, cause):
+    shapes = {"w": (1, 1, 2, 2), "offsets": (1, 8, 3, 2), "mask": (1, 4, 3, 2)} | shapes
+    nodes = [helper.make_node("DeformConv", ["x", "w", "offsets", "", "mask"], ["y"])]
+    model = make_model(nodes, [1, 1, 4, 3], 19, **{k: np.ones(v) for k, v in shapes.items()})
+    assert cause in kiln("inspect", save(model, tmp_path), status=2).stderr
 
 
 def test_branches_nest_only_so_deep(kiln, tmp_path):

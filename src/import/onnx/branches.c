@@ -23,15 +23,22 @@ static kiln_status convert_branch(kiln_onnx_node *n, const Kiln__Onnx__Graph *br
     return NULL;
 }
 
+/* A branch in a function is met once for each call, and decoded only the first time. */
 static kiln_status unpack_branch(kiln_onnx *onnx, const Kiln__Onnx__Attribute *attribute,
                                  ProtobufCMessage **out_branch) {
+    const char *key = kiln_onnx_key_of(onnx, attribute->g.data);
+    if (!key)
+        return kiln_no_memory();
+    *out_branch = kiln_map_get(&onnx->branches, key);
+    if (*out_branch)
+        return NULL;
     kiln_blob *bytes;
     KILN_TRY(kiln_protobuf_share(attribute->g.data, attribute->g.len, &bytes));
     kiln_status status =
         kiln_protobuf_unpack(&kiln__onnx__graph__descriptor, bytes, "a graph", out_branch);
     kiln_blob_release(bytes);
     KILN_TRY(status);
-    status = KILN_APPEND(onnx->job->scratch, onnx->branches, *out_branch);
+    status = kiln_map_put(onnx->job->scratch, &onnx->branches, key, *out_branch);
     if (status)
         kiln_protobuf_free(*out_branch);
     return status;

@@ -165,6 +165,7 @@ static kiln_tensor *is_nan(kiln_onnx_node *n) {
     return kiln_onnx_is_nan(n->b, n->inputs[0]);
 }
 
+/* If neither sign counts, this compares |x| with -infinity, which it never is. */
 static kiln_tensor *is_infinite(kiln_onnx_node *n) {
     bool counts_high = kiln_onnx_int(n, "detect_positive", 1);
     bool counts_low = kiln_onnx_int(n, "detect_negative", 1);

@@ -2,8 +2,6 @@
 #include "graph/ops.h"
 #include "import/onnx/onnx.h"
 
-#include <stdio.h>
-
 /* What a constant list of indices comes to. */
 typedef struct index_summary {
     int64_t first, step, lowest, highest;
@@ -36,20 +34,18 @@ static index_summary summarize(const kiln_tensor *indices) {
 /* Many nodes may read one long list, under any shape, so each is summarised once. NULL after a
  * failure. */
 static const index_summary *summary_of(kiln_onnx *onnx, const kiln_tensor *indices) {
-    char key[32];
-    snprintf(key, sizeof key, "%p", (void *)indices->values);
-    index_summary *summary = kiln_map_get(&onnx->index_summaries, key);
+    const char *key = kiln_onnx_key_of(onnx, indices->values);
+    index_summary *summary = key ? kiln_map_get(&onnx->index_summaries, key) : NULL;
     if (summary)
         return summary;
     kiln_arena *scratch = onnx->job->scratch;
-    const char *kept_key = kiln_arena_strdup(scratch, key);
     summary = KILN_NEW(scratch, index_summary, 1);
-    if (!kept_key || !summary) {
+    if (!key || !summary) {
         kiln_builder_check(onnx->b, kiln_no_memory());
         return NULL;
     }
     *summary = summarize(indices);
-    kiln_status status = kiln_map_put(scratch, &onnx->index_summaries, kept_key, summary);
+    kiln_status status = kiln_map_put(scratch, &onnx->index_summaries, key, summary);
     return kiln_builder_check(onnx->b, status) ? summary : NULL;
 }
 

@@ -50,8 +50,7 @@ static kiln_tensor *batch_norm_in_training(kiln_onnx_node *n) {
     return y;
 }
 
-/* Whether the scale, the shift, the mean and the variance are constants with a value per channel.
- */
+/* Whether the scale, shift, mean and variance are constants with a value per channel. */
 static bool has_channel_constants(const kiln_onnx_node *n) {
     const kiln_shape *x = &n->inputs[0]->shape;
     bool fits = x->rank > 1;

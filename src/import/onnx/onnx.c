@@ -105,14 +105,18 @@ static kiln_status convert_node(kiln_onnx *onnx, kiln_onnx_entry entry) {
 
     /* A Constant is data, like an initializer, and the layers of an If are those of its branch. */
     bool is_layer = node.op->max_inputs != 0 && node.op->convert != kiln_onnx_if;
+    int earlier_tensors = b->graph->tensors.count;
     find_inputs(&node, is_layer ? kiln_begin_layer(b, kiln_onnx_node_name(stored), stored->op_type)
                                 : NULL);
     if (!b->status)
         node.outputs[0] = node.op->convert(&node);
     name_outputs(&node);
-    if (is_layer)
+    if (is_layer) {
         kiln_end_layer(b, node.inputs, compact(node.inputs, node.input_count), node.outputs,
                        compact(node.outputs, node.output_count));
+        int added = b->graph->tensors.count - earlier_tensors;
+        kiln_builder_check(b, kiln_onnx_charge_tensors(onnx, entry.scope, added));
+    }
     return kiln_builder_take_status(b);
 }
 
@@ -187,8 +191,8 @@ kiln_status kiln_import_onnx(const kiln_import_job *job) {
                                               "an ONNX model", &message);
     if (!status)
         status = convert_model(&onnx, (const Kiln__Onnx__Model *)message);
-    for (int i = 0; i < onnx.branches.count; i++)
-        kiln_protobuf_free(onnx.branches.items[i]);
+    for (size_t i = 0; i < onnx.branches.capacity; i++)
+        kiln_protobuf_free(onnx.branches.slots[i].value);
     kiln_protobuf_free(message);
     return kiln_annotate(status, "%s", job->model.name);
 }

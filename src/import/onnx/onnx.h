@@ -19,10 +19,10 @@ typedef struct kiln_onnx {
     kiln_map withheld;        /* by name, the Operation whose output is not supported */
     kiln_map index_summaries; /* see gathering.c */
     kiln_map functions;       /* the model's own; see scopes.c */
-    KILN_LIST(ProtobufCMessage *) branches; /* decoded so far; owned */
-    int nesting;                            /* of the branch that is being converted */
-    int node_count, renamed_count;          /* so far, in the graph, its calls and its branches */
-    size_t copied_bytes;                    /* likewise */
+    kiln_map branches;        /* decoded so far, and owned; see branches.c */
+    int nesting;              /* of the branch that is being converted */
+    int node_count, renamed_count; /* so far, in the graph, its calls and its branches */
+    size_t copied_bytes;           /* what the calls have come to */
 } kiln_onnx;
 
 /* ---- Graphs: the model's own, and branches ---- */
@@ -43,6 +43,9 @@ kiln_status kiln_onnx_open_branch(kiln_onnx *onnx, const kiln_onnx_scope *outer_
                                   const Kiln__Onnx__Graph *branch,
                                   const kiln_onnx_scope **out_scope);
 const char *kiln_onnx_global_name(const kiln_onnx_scope *scope, const char *name);
+/* Inside a function, counts tensors that a node has become against the limit on its copies. */
+kiln_status kiln_onnx_charge_tensors(kiln_onnx *onnx, const kiln_onnx_scope *scope_or_null,
+                                     int count);
 /* Replaces each call of a function with that function's nodes. */
 kiln_status kiln_onnx_list_nodes(kiln_onnx *onnx, const Kiln__Onnx__Graph *graph,
                                  const kiln_onnx_scope *scope_or_null, kiln_onnx_body *out_body);
@@ -55,6 +58,11 @@ kiln_status kiln_onnx_prepare_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *gr
 kiln_status kiln_onnx_convert_nodes(kiln_onnx *onnx, const kiln_onnx_body *body);
 /* An initializer's values count as parameters of the first layer that reads them. */
 kiln_tensor *kiln_onnx_find_value(kiln_onnx *onnx, const char *name, kiln_layer *reader_or_null);
+
+/* A map's key for an address. NULL without memory. */
+static inline const char *kiln_onnx_key_of(const kiln_onnx *onnx, const void *address) {
+    return kiln_arena_printf(onnx->job->scratch, "%p", address);
+}
 
 /* Records a KILN_UNSUPPORTED failure. */
 kiln_tensor *kiln_onnx_refuse(kiln_builder *b, const char *format, ...) KILN_PRINTF(2);

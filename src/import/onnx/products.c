@@ -45,8 +45,8 @@ static kiln_tensor *multiply(kiln_builder *b, kiln_tensor *left, kiln_tensor *ri
         return kiln_builder_placeholder(b);
     if (are_weights(right)) {
         kiln_tensor *weights = transposed(b, right);
-        kiln_blob_evict(right->values, 0,
-                        right->values->size); /* if they lie in an external file */
+        /* The originals, if they lie in an external file, need no longer be resident. */
+        kiln_blob_evict(right->values, 0, right->values->size);
         return dense(b, left, weights);
     }
 

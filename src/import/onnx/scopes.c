@@ -5,19 +5,44 @@
 #include <string.h>
 
 enum {
-    MAX_SCOPE_DEPTH = 32,
+    MAX_CALL_DEPTH = 32,
     /* A few calls can stand for a huge model. Copies may come to this, beyond the file's size. */
     MAX_COPIED_BYTES = 64 << 20,
-    BYTES_PER_ENTRY = 64, /* what each input, output and attribute of a copy counts as */
+    /* About the memory that each takes, beyond its bytes in the file. */
+    BYTES_PER_ENTRY = 64,    /* an input, an output or an attribute of a node */
+    BYTES_PER_BINDING = 128, /* a name or an argument in a scope's map */
 };
+
+/* One call of a function. */
+typedef struct call_frame {
+    const char *name;
+    kiln_map arguments; /* Attributes, by name */
+    int depth;
+} call_frame;
 
 struct kiln_onnx_scope {
     const kiln_onnx_scope *outer; /* the one whose names a branch sees too; or NULL */
     kiln_map names;               /* global names, by local name */
-    const kiln_map *arguments;    /* the Attributes of the call that this lies in; or NULL */
-    const char *caller;           /* that call's name, or NULL */
-    int depth;
+    call_frame *call;             /* the one that this lies in; or NULL */
 };
+
+/* ---- The limit on copies ---- */
+
+/* What lies in no call is in the file once, and so is free. */
+static kiln_status charge(kiln_onnx *onnx, const kiln_onnx_scope *scope_or_null, size_t bytes) {
+    onnx->copied_bytes += scope_or_null && scope_or_null->call ? bytes : 0;
+    if (onnx->copied_bytes > MAX_COPIED_BYTES + onnx->job->model.bytes->size)
+        return kiln_fail(KILN_UNSUPPORTED, "written out, its functions are past the limit of %d MB",
+                         MAX_COPIED_BYTES >> 20);
+    return NULL;
+}
+
+kiln_status kiln_onnx_charge_tensors(kiln_onnx *onnx, const kiln_onnx_scope *scope_or_null,
+                                     int count) {
+    return charge(onnx, scope_or_null, count * (sizeof(kiln_tensor) + sizeof(kiln_node)));
+}
+
+/* ---- Names ---- */
 
 const char *kiln_onnx_global_name(const kiln_onnx_scope *scope, const char *name) {
     for (; scope && *name; scope = scope->outer) {
@@ -30,6 +55,7 @@ const char *kiln_onnx_global_name(const kiln_onnx_scope *scope, const char *name
 
 static kiln_status bind_name(kiln_onnx *onnx, kiln_onnx_scope *scope, const char *local,
                              const char *global) {
+    KILN_TRY(charge(onnx, scope, BYTES_PER_BINDING));
     return kiln_map_put(onnx->job->scratch, &scope->names, local, (void *)global);
 }
 
@@ -56,10 +82,7 @@ kiln_status kiln_onnx_open_branch(kiln_onnx *onnx, const kiln_onnx_scope *outer_
     kiln_onnx_scope *scope = KILN_NEW(onnx->job->scratch, kiln_onnx_scope, 1);
     if (!scope)
         return kiln_no_memory();
-    if (outer_or_null)
-        *scope = *outer_or_null;
-    scope->outer = outer_or_null;
-    scope->names = (kiln_map){0};
+    *scope = (kiln_onnx_scope){outer_or_null, .call = outer_or_null ? outer_or_null->call : NULL};
     for (size_t i = 0; i < branch->n_initializer; i++)
         KILN_TRY(declare(onnx, scope, branch->initializer[i]->name));
     *out_scope = scope;
@@ -68,18 +91,6 @@ kiln_status kiln_onnx_open_branch(kiln_onnx *onnx, const kiln_onnx_scope *outer_
 
 /* ---- Copies of nodes ---- */
 
-static kiln_status charge(kiln_onnx *onnx, size_t bytes) {
-    onnx->copied_bytes += bytes;
-    if (onnx->copied_bytes > MAX_COPIED_BYTES + onnx->job->model.bytes->size)
-        return kiln_fail(KILN_UNSUPPORTED, "written out, its functions are past the limit of %d MB",
-                         MAX_COPIED_BYTES >> 20);
-    return NULL;
-}
-
-static size_t size_of(const ProtobufCMessage *message, size_t entries) {
-    return protobuf_c_message_get_packed_size(message) + entries * BYTES_PER_ENTRY;
-}
-
 static kiln_status rename_all(kiln_onnx *onnx, const kiln_onnx_scope *scope, size_t count,
                               char ***names) {
     char **renamed = KILN_NEW(onnx->job->scratch, char *, count);
@@ -87,24 +98,28 @@ static kiln_status rename_all(kiln_onnx *onnx, const kiln_onnx_scope *scope, siz
         return kiln_no_memory();
     for (size_t i = 0; i < count; i++) {
         renamed[i] = (char *)kiln_onnx_global_name(scope, (*names)[i]);
-        KILN_TRY(charge(onnx, strlen(renamed[i])));
+        KILN_TRY(charge(onnx, scope, BYTES_PER_ENTRY + strlen(renamed[i])));
     }
     *names = renamed;
     return NULL;
 }
 
 /* An attribute that refers to one of the call's takes its value, or goes if there is none. */
-static kiln_status pass_arguments(kiln_onnx *onnx, const kiln_map *arguments,
+static kiln_status pass_arguments(kiln_onnx *onnx, const kiln_onnx_scope *scope,
                                   Kiln__Onnx__Operation *node) {
     kiln_arena *scratch = onnx->job->scratch;
     KILN_LIST(Kiln__Onnx__Attribute *) passed = {0};
     for (size_t i = 0; i < node->n_attribute; i++) {
         Kiln__Onnx__Attribute *attribute = node->attribute[i];
+        KILN_TRY(charge(onnx, scope, BYTES_PER_ENTRY));
         if (*attribute->reference) {
-            const Kiln__Onnx__Attribute *argument = kiln_map_get(arguments, attribute->reference);
+            const Kiln__Onnx__Attribute *argument =
+                kiln_map_get(&scope->call->arguments, attribute->reference);
             if (!argument || argument->type == KILN_ONNX_GRAPH) /* which has another scope */
                 continue;
-            KILN_TRY(charge(onnx, size_of(&argument->base, 1)));
+            KILN_TRY(
+                charge(onnx, scope,
+                       sizeof *argument + protobuf_c_message_get_packed_size(&argument->base)));
             attribute = kiln_arena_copy(scratch, argument, 1, sizeof *argument);
             if (!attribute)
                 return kiln_no_memory();
@@ -123,15 +138,16 @@ static kiln_status lift(kiln_onnx *onnx, const kiln_onnx_scope *scope,
     kiln_arena *scratch = onnx->job->scratch;
     const char *name = kiln_onnx_node_name(*node);
     Kiln__Onnx__Operation *copy = kiln_arena_copy(scratch, *node, 1, sizeof **node);
-    if (scope->caller)
-        name = kiln_arena_printf(scratch, "%.200s/%.100s", scope->caller, name);
+    if (scope->call)
+        name = kiln_arena_printf(scratch, "%.200s/%.100s", scope->call->name, name);
     if (!copy || !name)
         return kiln_no_memory();
+    KILN_TRY(charge(onnx, scope, sizeof *copy + strlen(name)));
     copy->name = (char *)name;
     *node = copy;
     KILN_TRY(rename_all(onnx, scope, copy->n_input, &copy->input));
     KILN_TRY(rename_all(onnx, scope, copy->n_output, &copy->output));
-    return scope->arguments ? pass_arguments(onnx, scope->arguments, copy) : NULL;
+    return scope->call ? pass_arguments(onnx, scope, copy) : NULL;
 }
 
 /* ---- Functions ---- */
@@ -164,10 +180,12 @@ static kiln_status find_function(kiln_onnx *onnx, const Kiln__Onnx__Operation *n
     return NULL;
 }
 
-static kiln_status add_arguments(kiln_onnx *onnx, Kiln__Onnx__Attribute *const *attributes,
-                                 size_t count, kiln_map *arguments) {
+static kiln_status add_arguments(kiln_onnx *onnx, kiln_onnx_scope *scope,
+                                 Kiln__Onnx__Attribute *const *attributes, size_t count) {
+    KILN_TRY(charge(onnx, scope, count * BYTES_PER_BINDING));
     for (size_t i = 0; i < count; i++)
-        KILN_TRY(kiln_map_put(onnx->job->scratch, arguments, attributes[i]->name, attributes[i]));
+        KILN_TRY(kiln_map_put(onnx->job->scratch, &scope->call->arguments, attributes[i]->name,
+                              attributes[i]));
     return NULL;
 }
 
@@ -178,12 +196,7 @@ static kiln_status bind_call(kiln_onnx *onnx, const Kiln__Onnx__Operation *call,
         return kiln_fail(KILN_BAD_INPUT,
                          "node '%s' (%s) has more inputs or outputs than its function",
                          kiln_onnx_node_name(call), call->op_type);
-    size_t entries = function->n_input + function->n_default_attribute;
-    for (size_t i = 0; i < function->n_node; i++) {
-        const Kiln__Onnx__Operation *node = function->node[i];
-        entries += node->n_input + node->n_output + node->n_attribute;
-    }
-    KILN_TRY(charge(onnx, size_of(&function->base, entries)));
+    KILN_TRY(charge(onnx, scope, protobuf_c_message_get_packed_size(&function->base)));
     for (size_t i = 0; i < call->n_output; i++)
         if (*call->output[i])
             KILN_TRY(bind_name(onnx, scope, function->output[i], call->output[i]));
@@ -191,14 +204,9 @@ static kiln_status bind_call(kiln_onnx *onnx, const Kiln__Onnx__Operation *call,
         KILN_TRY(
             bind_name(onnx, scope, function->input[i], i < call->n_input ? call->input[i] : ""));
     KILN_TRY(declare_outputs(onnx, scope, function->node, function->n_node));
-
-    kiln_map *arguments = KILN_NEW(onnx->job->scratch, kiln_map, 1);
-    if (!arguments)
-        return kiln_no_memory();
-    scope->arguments = arguments;
     KILN_TRY(
-        add_arguments(onnx, function->default_attribute, function->n_default_attribute, arguments));
-    return add_arguments(onnx, call->attribute, call->n_attribute, arguments);
+        add_arguments(onnx, scope, function->default_attribute, function->n_default_attribute));
+    return add_arguments(onnx, scope, call->attribute, call->n_attribute);
 }
 
 static kiln_status list_node(kiln_onnx *onnx, const Kiln__Onnx__Operation *node,
@@ -213,11 +221,13 @@ static kiln_status list_node(kiln_onnx *onnx, const Kiln__Onnx__Operation *node,
         return KILN_APPEND(onnx->job->scratch, *body, (kiln_onnx_entry){node, scope});
 
     kiln_onnx_scope *inner = KILN_NEW(onnx->job->scratch, kiln_onnx_scope, 1);
-    if (!inner)
+    call_frame *call = KILN_NEW(onnx->job->scratch, call_frame, 1);
+    if (!inner || !call)
         return kiln_no_memory();
-    *inner =
-        (kiln_onnx_scope){.caller = kiln_onnx_node_name(node), .depth = scope ? scope->depth : 0};
-    KILN_TRY(kiln_count_within(&inner->depth, MAX_SCOPE_DEPTH, "functions that call each other"));
+    call->name = kiln_onnx_node_name(node);
+    call->depth = scope && scope->call ? scope->call->depth : 0;
+    inner->call = call;
+    KILN_TRY(kiln_count_within(&call->depth, MAX_CALL_DEPTH, "functions that call each other"));
     KILN_TRY(bind_call(onnx, node, function, inner));
     for (size_t i = 0; i < function->n_node; i++)
         KILN_TRY(list_node(onnx, function->node[i], inner, body));

@@ -153,10 +153,8 @@ static kiln_tensor *convolve_volume(kiln_onnx_node *n, kiln_op op, const kiln_at
     slices.step[1] = depth.stride;
     for (int64_t tap = 0; tap < depth.size; tap++) {
         slices.start[1] = (op == KILN_OP_CONV ? tap : depth.size - 1 - tap) * depth.dilation;
-        kiln_tensor *inputs[3] = {
-            kiln_emit_strided_slice(b, x, &slices), [KILN_CONV_BIAS] =
-                                                        tap == 0 ? n->inputs[2] : NULL};
-        inputs[KILN_CONV_X] = kiln_emit_reshape(b, inputs[KILN_CONV_X],
+        kiln_tensor *inputs[3] = {[KILN_CONV_BIAS] = tap == 0 ? n->inputs[2] : NULL};
+        inputs[KILN_CONV_X] = kiln_emit_reshape(b, kiln_emit_strided_slice(b, x, &slices),
                                                 KILN_SHAPE(in[0] * count, in[2], in[3], in[4]));
         inputs[KILN_CONV_WEIGHTS] =
             kiln_onnx_drop_axes(b, kiln_emit_slice(b, n->inputs[1], 2, tap, 1), 1U << 2);
@@ -242,29 +240,34 @@ static int64_t output_size(axis_window w) {
 static kiln_tensor *deformable_conv(kiln_onnx_node *n) {
     kiln_builder *b = n->b;
     kiln_tensor *x = n->inputs[0], *weights = n->inputs[1], *offsets = n->inputs[2];
+    kiln_tensor *bias = n->inputs[3], *mask = n->inputs[4];
     const int64_t *in = x->shape.dims, *filter = weights->shape.dims;
     if (x->shape.rank != 4 || weights->shape.rank != 4 || kiln_shape_elements(&x->shape) == 0)
         return kiln_onnx_refuse(b, "only pictures are supported");
     axis_window h = read_axis(n, 0, 2, weights), w = read_axis(n, 1, 2, weights);
     int64_t groups = kiln_onnx_int(n, "offset_group", 1), taps = filter[2] * filter[3];
     int64_t rows = output_size(h), columns = output_size(w);
-    if (groups < 1 || in[1] % groups || h.size != filter[2] || w.size != filter[3] ||
+    if (rows < 1 || columns < 1 || h.size != filter[2] || w.size != filter[3] || filter[0] == 0)
+        return kiln_builder_fail(b, "its kernel does not fit its weights or its input");
+    if (groups < 1 || in[1] % groups ||
         !kiln_shape_equal(&offsets->shape, &KILN_SHAPE(in[0], groups * taps * 2, rows, columns)))
         return kiln_builder_fail(b, "offsets of shape %s do not fit its window and its groups",
                                  kiln_shape_name(&offsets->shape).text);
+    if (mask && !kiln_shape_equal(&mask->shape, &KILN_SHAPE(in[0], groups * taps, rows, columns)))
+        return kiln_builder_fail(b, "a mask of shape %s does not fit its offsets",
+                                 kiln_shape_name(&mask->shape).text);
     int64_t maps = in[0] * groups;
     offsets = kiln_emit_reshape(b, offsets, KILN_SHAPE(maps, taps, 2, rows, columns));
     kiln_tensor *inputs[2];
     inputs[0] = kiln_emit_reshape(b, x, KILN_SHAPE(maps, in[1] / groups, in[2], in[3]));
     inputs[1] = deformed_grid(b, offsets, h, w);
     x = kiln_emit(b, KILN_OP_GRID_SAMPLE, NULL, inputs, 2);
-    if (n->inputs[4])
-        x = kiln_emit_binary(
-            b, KILN_BINARY_MUL, x,
-            kiln_emit_reshape(b, n->inputs[4], KILN_SHAPE(maps, 1, taps * rows, columns)));
+    if (mask)
+        x = kiln_emit_binary(b, KILN_BINARY_MUL, x,
+                             kiln_emit_reshape(b, mask, KILN_SHAPE(maps, 1, taps * rows, columns)));
     x = kiln_emit_reshape(b, x, KILN_SHAPE(in[0], in[1] * taps, rows, columns));
     weights = kiln_emit_reshape(b, weights, KILN_SHAPE(filter[0], filter[1] * taps, 1, 1));
-    return kiln_emit_conv(b, x, weights, n->inputs[3], kiln_square_window(1, 1, 0),
+    return kiln_emit_conv(b, x, weights, bias, kiln_square_window(1, 1, 0),
                           kiln_onnx_narrow(kiln_onnx_int(n, "group", 1)));
 }
 
