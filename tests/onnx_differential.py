@@ -135,6 +135,18 @@ def describe(case):
     return " ".join([helper.printable_node(case.model.graph.node[0]), *shapes])
 
 
+def judge_all(schemas, seeds, device):
+    """Gives each case's verdict, its reason, and a line that reports it."""
+    for schema in schemas:
+        for seed in seeds:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                case = make_case(schema, seed)
+                verdict, reason = judge(case, device)
+                line = f"{verdict}: {case.name}: {describe(case)}: {reason}"
+            yield verdict, reason, line
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
@@ -143,20 +155,16 @@ def main():
     parser.add_argument("--match", default="", help="keep the operators whose names hold this")
     parser.add_argument("--verbose", action="store_true", help="also list second opinions")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
     schemas = [schema for schema in all_schemas() if options.match in schema.name]
+    seeds = range(options.first_seed, options.first_seed + options.rounds)
     counts = Counter()
-    for schema in schemas:
-        for seed in range(options.first_seed, options.first_seed + options.rounds):
-            case = make_case(schema, seed)
-            verdict, reason = judge(case, options.device)
-            counts[verdict] += 1
-            if verdict in ("wrong", "refused") or (reason and options.verbose):
-                print(f"{verdict}: {case.name}: {describe(case)}: {reason}", flush=True)
-    print(
-        f"{len({schema.name for schema in schemas})} operators, {len(schemas)} versions:", end=" "
-    )
-    print(*(f"{count} {verdict}" for verdict, count in sorted(counts.items())), sep=", ")
+    for verdict, reason, line in judge_all(schemas, seeds, options.device):
+        counts[verdict] += 1
+        if verdict in ("wrong", "refused") or (reason and options.verbose):
+            print(line, flush=True)
+    operators = {schema.name for schema in schemas}
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+    print(f"{len(operators)} operators, {len(schemas)} versions: {tally}")
     return 1 if counts["wrong"] else 0
 
 
