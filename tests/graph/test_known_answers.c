@@ -228,6 +228,24 @@ static void reduces_and_normalizes(void **state) {
            0.3);
 }
 
+/* In two stages, as a back end would split a long normalisation. */
+static void normalizes_by_moments(void **state) {
+    kiln_builder *b = *state;
+    kiln_tensor *x = FLOATS(KILN_SHAPE(2, 2), 0, 2, 2, 8);
+    kiln_tensor *rows[KILN_MAX_NODE_OUTPUTS], *whole[KILN_MAX_NODE_OUTPUTS];
+    kiln_attrs attrs = {.normalize = {KILN_NORMALIZE_STANDARD, 2}};
+    kiln_emit_node(b, KILN_OP_MOMENTS, &attrs, &x, 1, rows);
+    EXPECT(rows[0], 1, 5);
+    EXPECT(rows[1], 1, 9);
+    attrs.normalize.axes = 3;
+    kiln_emit_node(b, KILN_OP_MOMENTS, &attrs, rows, 2, whole);
+    EXPECT(whole[0], 3);
+    EXPECT(whole[1], 9);
+    EXPECT(EMIT(KILN_OP_NORMALIZE, &attrs, FLOATS(KILN_SHAPE(1, 2), 9, 0), NULL, NULL, whole[0],
+                whole[1]),
+           2, -1);
+}
+
 static void ranks(void **state) {
     kiln_builder *b = *state;
     kiln_tensor *x = FLOATS(KILN_SHAPE(6), 2, 7, 1, 7, 5, 1), *outputs[KILN_MAX_NODE_OUTPUTS];
@@ -292,6 +310,7 @@ int main(void) {
         BUILDER_TEST(maps_channels),
         BUILDER_TEST(computes_in_each_type),
         BUILDER_TEST(reduces_and_normalizes),
+        BUILDER_TEST(normalizes_by_moments),
         BUILDER_TEST(ranks),
         BUILDER_TEST(moves_elements),
         BUILDER_TEST(detects),

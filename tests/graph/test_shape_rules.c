@@ -66,6 +66,19 @@ static void refuses_shapes_that_do_not_match(void **state) {
     BAD(kiln_emit(b, KILN_OP_GATHER, NULL, (kiln_tensor *[]){x, y}, 2), "int64 is needed");
 }
 
+static void refuses_bad_sampling(void **state) {
+    kiln_builder *b = *state;
+    kiln_tensor *x = add_input(b, KILN_SHAPE(1, 4, 5, 5)), *boxes = add_input(b, KILN_SHAPE(3, 4));
+    kiln_tensor *inputs[] = {x, boxes, kiln_add_input(b, "images", KILN_INT32, KILN_SHAPE(3))};
+    kiln_attrs attrs = {.roi_align = {{2, 0}}};
+    BAD(kiln_emit(b, KILN_OP_ROI_ALIGN, &attrs, inputs, 3), "2x0 is impossible");
+    attrs.roi_align = (kiln_roi_align_attrs){{2, 2}, .samples = 257};
+    BAD(kiln_emit(b, KILN_OP_ROI_ALIGN, &attrs, inputs, 3), "limit of 256");
+    inputs[1] = add_input(b, KILN_SHAPE(2, 4));
+    BAD(kiln_emit(b, KILN_OP_ROI_ALIGN, &attrs, inputs, 3), "do not go with image numbers");
+    BAD(kiln_emit(b, KILN_OP_GRID_SAMPLE, NULL, (kiln_tensor *[]){x, x}, 2), "1x4x5x5");
+}
+
 static void counts_two_operations_for_each_product(void **state) {
     kiln_builder *b = *state;
     kiln_tensor *y =
@@ -81,6 +94,7 @@ int main(void) {
         BUILDER_TEST(refuses_bad_convolutions),
         BUILDER_TEST(refuses_sizes_that_would_overflow),
         BUILDER_TEST(refuses_shapes_that_do_not_match),
+        BUILDER_TEST(refuses_bad_sampling),
         BUILDER_TEST(counts_two_operations_for_each_product),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
