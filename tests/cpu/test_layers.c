@@ -72,13 +72,10 @@ static kiln_tensor *add_conv(kiln_builder *b, dice *d, kiln_tensor *x, bool is_d
     int64_t out = each * groups, depth = in / groups;
     float scale = 2 / sqrtf((float)(depth * w.size[0] * w.size[1]));
     bool is_transposed = roll(d, 0, 9) == 0 && x->shape.dims[2] > 8 && x->shape.dims[3] > 8;
-    kiln_tensor *inputs[] = {x,
-                             random_constant(b, d,
-                                             is_transposed
-                                                 ? KILN_SHAPE(in, each, w.size[0], w.size[1])
-                                                 : KILN_SHAPE(out, depth, w.size[0], w.size[1]),
-                                             scale),
-                             random_constant(b, d, KILN_SHAPE(out), 0.2f)};
+    kiln_shape filters = is_transposed ? KILN_SHAPE(in, each, w.size[0], w.size[1])
+                                       : KILN_SHAPE(out, depth, w.size[0], w.size[1]);
+    kiln_tensor *weights = random_constant(b, d, filters, scale);
+    kiln_tensor *inputs[] = {x, weights, random_constant(b, d, KILN_SHAPE(out), 0.2f)};
     return kiln_emit(b, is_transposed ? KILN_OP_DECONV : KILN_OP_CONV,
                      &(kiln_attrs){.conv = {w, groups}}, inputs, 3);
 }
@@ -95,48 +92,68 @@ static kiln_tensor *add_shuffle(kiln_builder *b, dice *d, kiln_tensor *x) {
 /* A gate from the picture's own means, or a batch norm and a ReLU. */
 static kiln_tensor *add_scaling(kiln_builder *b, dice *d, kiln_tensor *x) {
     if (roll(d, 0, 1)) {
-        kiln_attrs means = {.reduce = {KILN_REDUCE_MEAN, 1U << 2 | 1U << 3}};
-        kiln_tensor *gate = kiln_emit_activation(b, kiln_emit(b, KILN_OP_REDUCE, &means, &x, 1),
-                                                 (kiln_activation){KILN_ACT_SIGMOID});
+        kiln_tensor *gate = kiln_emit_reduce(b, KILN_REDUCE_MEAN, x, 1U << 2 | 1U << 3);
+        gate = kiln_emit_activation(b, gate, (kiln_activation){KILN_ACT_SIGMOID});
         return kiln_emit_binary(b, KILN_BINARY_MUL, gate, x);
     }
     kiln_shape channels = KILN_SHAPE(x->shape.dims[1]);
-    kiln_tensor *inputs[] = {x, random_constant(b, d, channels, 2), NULL};
-    inputs[KILN_AFFINE_SHIFT] = random_constant(b, d, channels, 1);
-    x = kiln_emit(b, KILN_OP_AFFINE, &(kiln_attrs){0}, inputs, 3);
+    kiln_tensor *scale = random_constant(b, d, channels, 2);
+    x = kiln_emit_affine(b, x, scale, random_constant(b, d, channels, 1));
     return kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_RELU});
 }
 
-static kiln_tensor *add_layer(kiln_builder *b, dice *d, kiln_tensor *x) {
-    int kind = roll(d, 0, 11);
-    if (kind < 2) {
-        kiln_window w = random_window(d, &x->shape, PICK(d, 2, 3, 3, 9));
-        kiln_pool_attrs pool = {PICK(d, KILN_POOL_MEAN_INSIDE, KILN_POOL_MEAN_PADDED), w};
-        if (w.dilation[0] * w.dilation[1] == 1 && w.pad_before[0] + w.pad_after[0] <= w.size[0] &&
-            w.size[0] == w.size[1] && w.pad_before[0] == w.size[0] / 2 && w.pad_before[1] < 2 &&
-            w.pad_after[1] < 2)
-            pool.kind = KILN_POOL_MAX; /* no window is empty */
-        return kiln_emit_pool(b, x, pool);
-    }
-    if (kind == 2 && roll(d, 0, 1))
-        return add_shuffle(b, d, x);
-    if (kind == 2)
-        return kiln_emit(b, KILN_OP_LRN, &(kiln_attrs){.lrn = {2, 2, 0.1f, 0.75f, 1, -1}}, &x, 1);
-    if (kind == 3 && roll(d, 0, 1)) {
-        const float exponents[] = {2, 3, 0.5f, -0.5f};
-        x = kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_CLIP, 0.25f, 2});
-        return kiln_emit_activation(b, x,
-                                    (kiln_activation){KILN_ACT_POWER, exponents[roll(d, 0, 3)]});
-    }
-    if (kind >= 10)
-        x = add_scaling(b, d, x);
-    kiln_tensor *y = add_conv(b, d, x, kind < 5);
+/* Whether every place of the window surely meets the input, so that it has a maximum. */
+static bool is_never_empty(const kiln_window *w) {
+    bool is_plain_square = w->dilation[0] * w->dilation[1] == 1 && w->size[0] == w->size[1];
+    return is_plain_square && w->pad_before[0] == w->size[0] / 2 &&
+           w->pad_before[0] + w->pad_after[0] <= w->size[0] && w->pad_before[1] < 2 &&
+           w->pad_after[1] < 2;
+}
+
+static kiln_tensor *add_pool(kiln_builder *b, dice *d, kiln_tensor *x) {
+    kiln_window w = random_window(d, &x->shape, PICK(d, 2, 3, 3, 9));
+    int mean = PICK(d, KILN_POOL_MEAN_INSIDE, KILN_POOL_MEAN_PADDED);
+    return kiln_emit_pool(b, x, (kiln_pool_attrs){is_never_empty(&w) ? KILN_POOL_MAX : mean, w});
+}
+
+static kiln_tensor *add_lrn(kiln_builder *b, kiln_tensor *x) {
+    return kiln_emit(b, KILN_OP_LRN, &(kiln_attrs){.lrn = {2, 2, 0.1f, 0.75f, 1, -1}}, &x, 1);
+}
+
+static kiln_tensor *add_power(kiln_builder *b, dice *d, kiln_tensor *x) {
+    const float exponents[] = {2, 3, 0.5f, -0.5f};
+    x = kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_CLIP, 0.25f, 2});
+    return kiln_emit_activation(b, x, (kiln_activation){KILN_ACT_POWER, exponents[roll(d, 0, 3)]});
+}
+
+/* A convolution and an activation, and perhaps a residual. */
+static kiln_tensor *add_block(kiln_builder *b, dice *d, kiln_tensor *x, bool is_depthwise) {
+    kiln_tensor *y = add_conv(b, d, x, is_depthwise);
     kiln_activation activation = {
         PICK(d, KILN_ACT_RELU, KILN_ACT_RELU, KILN_ACT_LEAKY, KILN_ACT_MISH), 0.1f};
     y = kiln_emit_activation(b, y, activation);
     if (kiln_shape_equal(&x->shape, &y->shape) && roll(d, 0, 1))
         y = kiln_emit_activation(b, kiln_emit_binary(b, KILN_BINARY_ADD, x, y), activation);
     return y;
+}
+
+static kiln_tensor *add_layer(kiln_builder *b, dice *d, kiln_tensor *x) {
+    switch (roll(d, 0, 11)) {
+    case 0:
+    case 1:
+        return add_pool(b, d, x);
+    case 2:
+        return roll(d, 0, 1) ? add_shuffle(b, d, x) : add_lrn(b, x);
+    case 3:
+        return roll(d, 0, 1) ? add_power(b, d, x) : add_block(b, d, x, true);
+    case 4:
+        return add_block(b, d, x, true);
+    case 10:
+    case 11:
+        return add_block(b, d, add_scaling(b, d, x), false);
+    default:
+        return add_block(b, d, x, false);
+    }
 }
 
 static kiln_graph *random_stack(uint32_t seed) {
@@ -176,13 +193,14 @@ static kiln_status check_stack(kiln_arena *arena, const kiln_graph *graph,
     void **inputs, **expected, **first = NULL, **outputs;
     KILN_TRY(kiln_test_make_inputs(arena, graph, 1, &inputs));
     KILN_TRY(kiln_test_evaluate(arena, graph, inputs, &expected));
-    for (size_t isa = 0; isa < 3; isa++) {
-        const char *const names[] = {"plain", "avx2", ""};
-        setenv("KILN_CPU_ISA", names[isa], 1);
-        kiln_status is_foreign = kiln_cpu_detect(&machine);
-        kiln_status_free(is_foreign);
-        if (is_foreign)
+    const char *const isas[] = {"plain", "avx2", ""}; /* the last is the processor's widest */
+    for (size_t isa = 0; isa < KILN_COUNT_OF(isas); isa++) {
+        setenv("KILN_CPU_ISA", isas[isa], 1);
+        kiln_status refusal = kiln_cpu_detect(&machine);
+        if (refusal) { /* of another architecture */
+            kiln_status_free(refusal);
             continue;
+        }
         machine.l1_floats = 1 << 10;
         machine.l2_floats = (int64_t)1 << (12 + graph->nodes.count % 4);
         for (int i = 0; i < count; i++) {
@@ -193,7 +211,17 @@ static kiln_status check_stack(kiln_arena *arena, const kiln_graph *graph,
                 return kiln_fail(KILN_DEVICE_ERROR, "the thread count changes the result");
         }
     }
-    return NULL;
+    return first ? NULL : kiln_fail(KILN_DEVICE_ERROR, "no instruction set ran");
+}
+
+static void expect_every_kernel_seen(void) {
+    const char *const wanted[] = {"winograd 4x4", "winograd 6x6",    "dense",       "deconv",
+                                  "stem + ",      "+ depthwise",     "+ pointwise", "+ pool",
+                                  "+ direct",     "+ winograd",      "+ lrn",       "small groups",
+                                  "+ shuffle",    "scaled pointwise"};
+    for (size_t i = 0; i < KILN_COUNT_OF(wanted); i++)
+        if (!strstr(kernels_seen.data, wanted[i]))
+            fail_msg("no stack ran '%s'", wanted[i]);
 }
 
 static void stacks_match_the_reference(void **state) {
@@ -216,15 +244,7 @@ static void stacks_match_the_reference(void **state) {
     }
     for (size_t i = 0; i < KILN_COUNT_OF(devices); i++)
         backend.close(devices[i]);
-
-    const char *const wanted[] = {"winograd 4x4", "winograd 6x6",    "dense",       "deconv",
-                                  "stem + ",      "+ depthwise",     "+ pointwise", "+ pool",
-                                  "+ direct",     "+ winograd",      "+ lrn",       "small groups",
-                                  "+ shuffle",    "scaled pointwise"};
-    for (size_t i = 0; i < KILN_COUNT_OF(wanted); i++) {
-        if (!strstr(kernels_seen.data, wanted[i]))
-            fail_msg("no stack ran '%s'", wanted[i]);
-    }
+    expect_every_kernel_seen();
     kiln_text_free(&kernels_seen);
 }
 

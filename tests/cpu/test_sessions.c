@@ -31,36 +31,49 @@ typedef struct fixture {
     caller callers[CALLERS];
 } fixture;
 
+static kiln_status submit(kiln_session *session, const float *input, float *output) {
+    return cpu->submit(session, &(kiln_bindings){(const void *[]){input}, (void *[]){output}});
+}
+
+/* Asserts nothing, so that any thread or process may call it. */
 static bool gives_expected(caller *c) {
-    const void *inputs[] = {c->input};
-    void *outputs[] = {c->output};
     memset(c->output, 0xff, sizeof c->output);
-    kiln_status status = cpu->submit(c->session, &(kiln_bindings){inputs, outputs});
+    kiln_status status = submit(c->session, c->input, c->output);
+    bool has_run = !status;
     kiln_status_free(status);
-    return !status && kiln_test_disagreement(c->expected, c->output, COUNT) == 0;
+    return has_run && kiln_test_disagreement(c->expected, c->output, COUNT) == 0;
+}
+
+/* Convolutions without a bias, from each count of channels to the next. */
+static kiln_graph *convolutions(const int64_t *channels, size_t count, int side, int size) {
+    kiln_builder b = {0};
+    KILN_EXPECT_OK(kiln_graph_create(&b.graph));
+    kiln_begin_layer(&b, "convolutions", "test");
+    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, channels[0], side, side));
+    for (size_t i = 1; i < count; i++) {
+        kiln_shape shape = KILN_SHAPE(channels[i], channels[i - 1], size, size);
+        kiln_tensor *weights;
+        KILN_EXPECT_OK(kiln_graph_add_constant(b.graph, KILN_FLOAT32, &shape, &weights));
+        kiln_random_fill(i, -1, 1, weights->values->data, kiln_shape_elements(&shape));
+        x = kiln_emit_conv(&b, x, weights, NULL, kiln_square_window(size, 1, size / 2), 1);
+    }
+    kiln_add_output(&b, "y", x);
+    KILN_EXPECT_OK(kiln_builder_take_status(&b));
+    KILN_EXPECT_OK(kiln_graph_link(b.graph));
+    return b.graph;
 }
 
 static int set_up(void **state) {
     fixture *f = *state = calloc(1, sizeof *f);
-    kiln_builder b = {0};
-    KILN_EXPECT_OK(kiln_graph_create(&b.graph));
-    kiln_begin_layer(&b, "conv", "test");
-    float weights[CHANNELS * CHANNELS * 9];
-    kiln_random_fill(1, -1, 1, weights, KILN_COUNT_OF(weights));
-    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, CHANNELS, SIDE, SIDE));
-    kiln_tensor *w =
-        kiln_add_constant(&b, KILN_FLOAT32, KILN_SHAPE(CHANNELS, CHANNELS, 3, 3), weights);
-    kiln_add_output(&b, "y", kiln_emit_conv(&b, x, w, NULL, kiln_square_window(3, 1, 1), 1));
-    KILN_EXPECT_OK(kiln_builder_take_status(&b));
-    KILN_EXPECT_OK(kiln_graph_link(b.graph));
+    assert_non_null(f);
+    kiln_graph *graph = convolutions((int64_t[]){CHANNELS, CHANNELS}, 2, SIDE, 3);
     KILN_EXPECT_OK(kiln_test_open_device("cpu", 2, &f->device));
-    KILN_EXPECT_OK(cpu->compile(f->device, b.graph, &(kiln_compile_options){0}, &f->program));
+    KILN_EXPECT_OK(cpu->compile(f->device, graph, &(kiln_compile_options){0}, &f->program));
     for (int i = 0; i < CALLERS; i++) {
         caller *c = &f->callers[i];
         KILN_EXPECT_OK(cpu->create_session(f->program, &c->session));
         kiln_random_fill(i, -1, 1, c->input, COUNT);
-        gives_expected(c);
-        memcpy(c->expected, c->output, sizeof c->output);
+        KILN_EXPECT_OK(submit(c->session, c->input, c->expected));
     }
     return 0;
 }
@@ -132,39 +145,27 @@ static void weights_are_dropped_once_packed(void **state) {
     assert_int_equal(kiln_host_constant_bytes(graph), 0);
 }
 
-/* Large layers, so that the pages of one's weights are reused for the next one's. */
+/* Large layers, so that the pages of one's weights are reused for the next one's. That needs
+ * the graph's only reference to them, which kiln_test_check's clone would not have. */
 static void reused_pages_give_right_answers(void **state) {
     (void)state;
     const int64_t channels[] = {700, 333, 601, 250, 403};
-    kiln_builder b = {0};
-    KILN_EXPECT_OK(kiln_graph_create(&b.graph));
-    kiln_begin_layer(&b, "convs", "test");
-    kiln_tensor *x = kiln_add_input(&b, "x", KILN_FLOAT32, KILN_SHAPE(1, channels[0], 2, 2));
-    for (size_t i = 1; i < KILN_COUNT_OF(channels); i++) {
-        kiln_tensor *w;
-        KILN_EXPECT_OK(kiln_graph_add_constant(
-            b.graph, KILN_FLOAT32, &KILN_SHAPE(channels[i], channels[i - 1], 1, 1), &w));
-        kiln_random_fill(i, -0.1f, 0.1f, w->values->data, channels[i] * channels[i - 1]);
-        x = kiln_emit_conv(&b, x, w, NULL, kiln_square_window(1, 1, 0), 1);
-    }
-    kiln_add_output(&b, "y", x);
-    KILN_EXPECT_OK(kiln_builder_take_status(&b));
-    KILN_EXPECT_OK(kiln_graph_link(b.graph));
+    kiln_graph *graph = convolutions(channels, KILN_COUNT_OF(channels), 2, 1);
+    const kiln_tensor *y = graph->outputs.items[0].tensor;
     kiln_arena arena = {0};
     void **inputs, **expected;
-    KILN_EXPECT_OK(kiln_test_make_inputs(&arena, b.graph, 1, &inputs));
-    KILN_EXPECT_OK(kiln_test_evaluate(&arena, b.graph, inputs, &expected));
+    KILN_EXPECT_OK(kiln_test_make_inputs(&arena, graph, 1, &inputs));
+    KILN_EXPECT_OK(kiln_test_evaluate(&arena, graph, inputs, &expected));
 
     kiln_device *device;
     kiln_program *program;
     kiln_session *session;
     float output[403 * 2 * 2];
     KILN_EXPECT_OK(kiln_test_open_device("cpu", 2, &device));
-    KILN_EXPECT_OK(cpu->compile(device, b.graph, &(kiln_compile_options){0}, &program));
+    KILN_EXPECT_OK(cpu->compile(device, graph, &(kiln_compile_options){0}, &program));
     KILN_EXPECT_OK(cpu->create_session(program, &session));
-    KILN_EXPECT_OK(
-        cpu->submit(session, &(kiln_bindings){(const void **)inputs, (void *[]){output}}));
-    KILN_EXPECT_OK(kiln_test_compare(x, expected[x->id], output, KILN_PRECISION_FP32));
+    KILN_EXPECT_OK(submit(session, inputs[0], output));
+    KILN_EXPECT_OK(kiln_test_compare(y, expected[y->id], output, KILN_PRECISION_FP32));
     cpu->destroy_session(session);
     cpu->destroy_program(program);
     cpu->close(device);

@@ -2,19 +2,17 @@
 #include "backend/crew.h"
 #include "backend/host_threads.h"
 #include "base/file.h"
+#include "support/expect.h"
 
 #include <ftw.h>
 #include <pthread.h>
 #include <sched.h>
-#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-
-#include <cmocka.h>
 
 typedef struct control_file {
     const char *folder, *name, *text;
@@ -43,9 +41,9 @@ static const struct {
 
 static void write_control_file(const char *root, control_file file, char out_path[256]) {
     snprintf(out_path, 256, "%s/%s", root, file.folder);
-    assert_null(kiln_make_folders(out_path));
+    KILN_EXPECT_OK(kiln_make_folders(out_path));
     snprintf(out_path, 256, "%s/%s/%s", root, file.folder, file.name);
-    assert_null(kiln_write_file(out_path, file.text, strlen(file.text)));
+    KILN_EXPECT_OK(kiln_write_file(out_path, file.text, strlen(file.text)));
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
@@ -92,7 +90,7 @@ static void each_task_runs_once(void **state) {
     for (int size = 1; size <= 5; size += 2) {
         kiln_crew *crew;
         int counts[TASKS] = {0};
-        assert_null(kiln_crew_create(size, size > 3, &crew));
+        KILN_EXPECT_OK(kiln_crew_create(size, size > 3, &crew));
         for (int job = 0; job < JOBS; job++)
             kiln_crew_share(crew, count_task, counts, TASKS);
         kiln_crew_destroy(crew);
@@ -122,7 +120,7 @@ static void an_absent_helper_delays_nothing(void **state) {
     (void)state;
     kiln_crew *crew;
     int counts[2] = {0};
-    assert_null(kiln_crew_create(2, true, &crew));
+    KILN_EXPECT_OK(kiln_crew_create(2, true, &crew));
     kiln_crew_run(crew, meet_helper, NULL);
     signal(SIGUSR1, hold_thread);
     pthread_kill(helper_thread, SIGUSR1);
@@ -140,7 +138,7 @@ static void idle_helpers_sleep(void **state) {
     (void)state;
     kiln_crew *crew;
     int counts[2] = {0};
-    assert_null(kiln_crew_create(2, false, &crew));
+    KILN_EXPECT_OK(kiln_crew_create(2, false, &crew));
     for (int job = 0; job < 100; job++)
         kiln_crew_share(crew, count_task, counts, 2);
     clock_t start = clock();

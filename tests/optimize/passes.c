@@ -20,15 +20,19 @@ enum {
 static void check_nodes(const kiln_graph *graph) {
     for (int n = 0; n < graph->nodes.count; n++) {
         const kiln_node *node = graph->nodes.items[n];
-        assert_ptr_equal(node->outputs[0]->producer, node);
         for (int slot = 0; slot < node->input_count; slot++)
             if (node->inputs[slot] && node->inputs[slot]->producer)
                 assert_true(node->inputs[slot]->producer->index < n);
-        kiln_tensor inferred = {0};
+        kiln_tensor inferred[KILN_MAX_NODE_OUTPUTS] = {0};
         kiln_node trial = *node;
-        trial.outputs[0] = &inferred;
+        for (int i = 0; i < node->output_count; i++)
+            trial.outputs[i] = &inferred[i];
         KILN_EXPECT_OK(kiln_op_info_of(node->op)->infer(&trial));
-        assert_true(kiln_shape_equal(&inferred.shape, &node->outputs[0]->shape));
+        for (int i = 0; i < node->output_count; i++) {
+            assert_ptr_equal(node->outputs[i]->producer, node);
+            assert_int_equal(inferred[i].dtype, node->outputs[i]->dtype);
+            assert_true(kiln_shape_equal(&inferred[i].shape, &node->outputs[i]->shape));
+        }
     }
 }
 
@@ -99,12 +103,13 @@ static void test_random_graphs(void **state) {
 /* Changes with any rewrite: each makes a tensor, or changes what some node reads. */
 static uint64_t fingerprint_of(const kiln_graph *graph) {
     uint64_t sum = graph->tensors.count;
-    for (int n = 0; n < graph->nodes.count; n++)
-        for (int slot = 0; slot < graph->nodes.items[n]->input_count; slot++)
-            if (graph->nodes.items[n]->inputs[slot])
-                sum = 31 * sum + graph->nodes.items[n]->inputs[slot]->id;
-    for (int n = 0; n < graph->nodes.count; n++)
-        sum = 31 * sum + graph->nodes.items[n]->op;
+    for (int n = 0; n < graph->nodes.count; n++) {
+        const kiln_node *node = graph->nodes.items[n];
+        sum = 31 * sum + node->op;
+        for (int slot = 0; slot < node->input_count; slot++)
+            if (node->inputs[slot])
+                sum = 31 * sum + node->inputs[slot]->id;
+    }
     return sum;
 }
 
@@ -258,6 +263,12 @@ static void test_residuals(void **state) {
     expect_nodes(binary(KILN_BINARY_ADD, x, x), "conv binary");
 }
 
+/* clip(x + 3, 0, 6) */
+static kiln_tensor *hard_gate(kiln_tensor *x) {
+    x = binary(KILN_BINARY_ADD, x, number(3));
+    return kiln_emit_activation(&sketch.builder, x, (kiln_activation){KILN_ACT_CLIP, 0, 6});
+}
+
 static void test_gates(void **state) {
     (void)state;
     kiln_tensor *x = conv(picture());
@@ -272,14 +283,10 @@ static void test_gates(void **state) {
     expect_nodes(conv(binary(KILN_BINARY_MUL, x, number(0.5f))), "conv+gelu conv");
 
     x = conv(picture());
-    gate = binary(KILN_BINARY_ADD, x, number(3));
-    gate = kiln_emit_activation(&sketch.builder, gate, (kiln_activation){KILN_ACT_CLIP, 0, 6});
-    x = binary(KILN_BINARY_MUL, x, gate);
+    x = binary(KILN_BINARY_MUL, x, hard_gate(x));
     expect_nodes(conv(binary(KILN_BINARY_DIV, x, number(6))), "conv+hard_swish conv");
 
-    x = conv(picture());
-    gate = binary(KILN_BINARY_ADD, x, number(3));
-    gate = kiln_emit_activation(&sketch.builder, gate, (kiln_activation){KILN_ACT_CLIP, 0, 6});
+    gate = hard_gate(conv(picture()));
     expect_nodes(binary(KILN_BINARY_DIV, gate, number(6)), "conv+hard_sigmoid");
 }
 

@@ -1,3 +1,4 @@
+/* Blocks that live at once never overlap, and the arena is at most a quarter above their peak. */
 #include "plan/packing.h"
 
 #include "base/random.h"
@@ -32,7 +33,8 @@ static void pack_network(uint32_t seed, int count, int longest_skip) {
     for (int i = 0; i < count; i++) {
         uint32_t bits = kiln_random_bits(seed, i);
         int life = bits % 4 ? 1 : 1 + (int)(bits >> 16) % longest_skip;
-        blocks[i] = (kiln_block){(size_t)(1 + (bits >> 2) % 7) << (bits >> 8) % 5, i, i + life};
+        size_t channels = 1 + (bits >> 2) % 7, pixels = (size_t)1 << (bits >> 8) % 5;
+        blocks[i] = (kiln_block){channels * pixels, i, i + life};
     }
     pack_and_check(blocks, count);
     free(blocks);

@@ -43,7 +43,8 @@ static kiln_layout demand(const void *user, const kiln_node *node, int slot) {
                                                                     : KILN_LAYOUT_ANY;
     bool is_picture =
         tensor->shape.rank == 4 && tensor->dtype == KILN_FLOAT32 && node->output_count == 1;
-    return kiln_random_bits(seed, node->op * 16 + slot + 1) % (is_picture ? 3 : 2);
+    const kiln_layout layouts[] = {KILN_LAYOUT_ANY, KILN_LAYOUT_DENSE, KILN_LAYOUT_PIXELS};
+    return layouts[kiln_random_bits(seed, node->op * 16 + slot + 1) % (is_picture ? 3 : 2)];
 }
 
 static bool is_ready(const kiln_plan *plan, const kiln_node *node) {
@@ -128,11 +129,12 @@ static void scatter(const machine *m, const kiln_view *view, const void *values)
     }
 }
 
-static void store(const machine *m, const kiln_tensor *tensor, const void *values) {
+/* Fills a tensor with NaN, and all the padding that its writer may touch. */
+static void spoil(const machine *m, const kiln_tensor *tensor) {
     kiln_view view = *kiln_plan_view(m->plan, tensor);
-    if (!values && kiln_view_has_layout(m->plan, &view, KILN_LAYOUT_PIXELS))
+    if (kiln_view_has_layout(m->plan, &view, KILN_LAYOUT_PIXELS))
         view.shape.dims[1] = kiln_round_up(view.shape.dims[1], m->plan->rules.channel_alignment);
-    scatter(m, &view, values);
+    scatter(m, &view, NULL);
 }
 
 static void check_demand(const machine *m, const kiln_node *node, int slot) {
@@ -164,13 +166,15 @@ static void compute(machine *m, const kiln_node *node) {
 static void run_step(machine *m, const kiln_step *step) {
     memset(m->values, 0, m->plan->graph->tensors.count * sizeof *m->values);
     for (int i = 0; i < step->outputs.count; i++)
-        store(m, step->outputs.items[i], NULL);
+        spoil(m, step->outputs.items[i]);
     for (int i = 0; i < step->inputs.count; i++)
         load(m, step->inputs.items[i]);
     for (int i = 0; i < step->nodes.count; i++)
         compute(m, step->nodes.items[i]);
-    for (int i = 0; i < step->outputs.count; i++)
-        store(m, step->outputs.items[i], m->values[step->outputs.items[i]->id]);
+    for (int i = 0; i < step->outputs.count; i++) {
+        const kiln_tensor *output = step->outputs.items[i];
+        scatter(m, kiln_plan_view(m->plan, output), m->values[output->id]);
+    }
 }
 
 static void check_layers(machine *m) {
@@ -203,33 +207,40 @@ static void make_plan(machine *m, const kiln_graph *graph) {
                     m->plan->peak_live_bytes * 5 / 4);
 }
 
+static void check_outputs(machine *m, const kiln_graph *graph, void *const *expected) {
+    kiln_precision precision =
+        m->plan->rules.float_type == KILN_FLOAT16 ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32;
+    double *magnitudes;
+    KILN_EXPECT_OK(kiln_find_magnitudes(&m->arena, graph, expected, &magnitudes));
+    int checked = 0;
+    for (int id = 0; id < m->plan->buffers.count; id++) {
+        const kiln_buffer *buffer = m->plan->buffers.items[id];
+        if (buffer->kind != KILN_BUFFER_OUTPUT)
+            continue;
+        const kiln_tensor *output = graph->outputs.items[buffer->port].tensor;
+        kiln_status status =
+            kiln_judge_tensor(output, expected[output->id], (float *)m->buffers[id],
+                              magnitudes[output->id], precision);
+        KILN_EXPECT_OK(kiln_annotate(status, "seed %u", m->seed));
+        checked++;
+    }
+    assert_int_equal(checked, graph->outputs.count);
+}
+
 static void check_seed(uint32_t seed) {
     machine m = {.seed = seed};
     kiln_graph *graph;
     void **inputs, **expected;
-    double *magnitudes;
     KILN_EXPECT_OK(kiln_random_graph(seed, &graph));
     KILN_EXPECT_OK(kiln_test_make_inputs(&m.arena, graph, seed, &inputs));
     KILN_EXPECT_OK(kiln_test_evaluate(&m.arena, graph, inputs, &expected));
-    KILN_EXPECT_OK(kiln_find_magnitudes(&m.arena, graph, expected, &magnitudes));
     make_plan(&m, graph);
     check_layers(&m);
     bind_buffers(&m, inputs);
     m.values = allocate(&m, m.plan->graph->tensors.count, sizeof *m.values);
     for (int i = 0; i < m.plan->steps.count; i++)
         run_step(&m, m.plan->steps.items[i]);
-
-    bool is_half = m.plan->rules.float_type == KILN_FLOAT16;
-    for (int id = 0; id < m.plan->buffers.count; id++) {
-        const kiln_buffer *buffer = m.plan->buffers.items[id];
-        if (buffer->kind != KILN_BUFFER_OUTPUT)
-            continue;
-        const kiln_tensor *output = graph->outputs.items[buffer->port].tensor;
-        kiln_status status = kiln_judge_tensor(output, expected[output->id], (float *)m.buffers[id],
-                                               magnitudes[output->id],
-                                               is_half ? KILN_PRECISION_FP16 : KILN_PRECISION_FP32);
-        KILN_EXPECT_OK(kiln_annotate(status, "seed %u", seed));
-    }
+    check_outputs(&m, graph, expected);
     kiln_plan_destroy(m.plan);
     kiln_graph_destroy(graph);
     kiln_arena_free(&m.arena);
