@@ -36,7 +36,8 @@ kiln_status kiln_call_protect_model(const kiln_call *call, const kiln_model *mod
     return NULL;
 }
 
-/* In `detect net.onnx --json a.jpg b.jpg`, the option has taken a picture for its value. */
+/* In `detect net.onnx --json a.jpg b.jpg`, the option has taken a picture for its value. Such a
+ * name could also be that of an array or a drawing which the command is about to write. */
 static bool is_named_like_an_input(const char *path) {
     static const char *const suffixes[] = {
         ".cfg", ".weights", ".prototxt", ".caffemodel", ".binaryproto", ".onnx",
@@ -55,17 +56,17 @@ static kiln_status cannot_write(const char *path) {
     return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: %s", path, strerror(errno));
 }
 
-static kiln_status check_existing(const char *path) {
+static kiln_status check_target(const char *path) {
+    if (is_named_like_an_input(path))
+        return kiln_fail(KILN_BAD_ARGUMENT,
+                         "%s looks like an input, which a result must not replace; give the option "
+                         "before it a file of its own",
+                         path);
     struct stat info;
     if (stat(path, &info) != 0)
         return NULL;
     if (S_ISDIR(info.st_mode))
         return kiln_fail(KILN_BAD_ARGUMENT, "%s: cannot write: it is a folder", path);
-    if (is_named_like_an_input(path))
-        return kiln_fail(KILN_BAD_ARGUMENT,
-                         "%s looks like an input, and would be overwritten by a result; give the "
-                         "option before it a file of its own",
-                         path);
     return eaccess(path, W_OK) == 0 ? NULL : cannot_write(path);
 }
 
@@ -95,7 +96,7 @@ kiln_status kiln_check_result_files(kiln_call *call) {
         const char *path = resolved[i] = call->result_files.items[i];
         bool is_stream = strcmp(path, "-") == 0;
         if (!is_stream) {
-            KILN_TRY(check_existing(path));
+            KILN_TRY(check_target(path));
             KILN_TRY(resolve(call, path, &resolved[i]));
         }
         for (int k = 0; k < i; k++)

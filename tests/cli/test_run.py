@@ -106,6 +106,12 @@ def test_an_output_never_replaces_an_input(run, tmp_path):
     np.testing.assert_array_equal(np.load(path), -VALUES)
 
 
+def test_a_report_never_replaces_an_output(run, tmp_path):
+    path = save(tmp_path / "x.npy", VALUES)
+    report = tmp_path / "out" / "y.npy"
+    assert "a file of its own" in run("--input", path, "--json", report, status=2).stderr
+
+
 def test_inner_tensors_can_be_asked_for(run, tmp_path):
     lines = [input_layer(), layer("r", "ReLU", "x"), layer("y", "Sigmoid", "r")]
     path = save(tmp_path / "x.npy", VALUES - 9)
