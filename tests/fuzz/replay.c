@@ -49,11 +49,13 @@ static void kept_inputs_do_no_harm(void **state) {
     for_each_input(INPUTS "*/*", replay);
 }
 
-/* These reach what the engine's own test of this does not: labels, means, boxes and annotations. */
+/* These reach what the engine's own test of this does not: labels, means, boxes, annotations, and
+ * ONNX's functions and branches. */
 static void each_allocation_may_fail(void **state) {
     (void)state;
     for_each_input(INPUTS "nvinfer/valid*", starve);
     for_each_input(INPUTS "json/valid*", starve);
+    for_each_input(INPUTS "onnx/valid*", starve);
 }
 
 int main(void) {
