@@ -1,10 +1,10 @@
 /* Bilinear sampling of X at the places in GRID. A thread computes one pixel of WIDTH channels. */
 #include "bilinear.h"
 
-/* In cells. Anything further out than one cell reads the same, and so does NaN. */
+/* In cells, and no further out than where nothing is read. NaN counts as far before the first. */
 FUNCTION float coordinate_of(float place, int size) {
     const float coordinate = 0.5f * (place * (float)(size - ALIGNS_CORNERS) + (float)(size - 1));
-    return fmin(fmax(coordinate, (float)(REPEATS_EDGE - 1)), (float)(size - REPEATS_EDGE));
+    return fmin(fmax(coordinate, REPEATS_EDGE ? 0.0f : -2.0f), (float)(size - REPEATS_EDGE));
 }
 
 KERNEL run(PARAMETERS) {

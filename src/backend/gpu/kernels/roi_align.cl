@@ -18,10 +18,12 @@ FUNCTION samples samples_of(float start, float end, int bin, int bins, int cells
     s.count = SAMPLES;
     s.step = quotient(width, s.total);
     s.first = low + (float)bin * width + 0.5f * s.step;
-    if (!SAMPLES) { /* a huge box has no more than two samples to a cell */
+    if (!SAMPLES) { /* leaves out those far outside; there are no more than two to a cell */
         const float skipped = fmax(floor((-1.0f - s.first) / s.step), 0.0f);
         s.first += skipped * s.step;
-        s.count = (int)fmin(fmax(s.total - skipped, 0.0f), 2.0f * (float)cells + 4.0f);
+        const float before_end = fmax(((float)cells - s.first) / s.step + 2.0f, 0.0f);
+        const float left = fmin(fmax(s.total - skipped, 0.0f), before_end);
+        s.count = (int)fmin(left, 2.0f * (float)cells + 4.0f);
     }
     return s;
 }
