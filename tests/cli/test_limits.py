@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import resource
 import struct
 import zlib
 
@@ -11,7 +10,7 @@ import pytest
 
 import onnx_files
 from caffe_files import field
-from harness import DATA
+from harness import DATA, restrict
 from pictures import darknet_model, mirror_model, noise, save
 
 NET = "[net]\nwidth=8\nheight=8\nchannels=3\n"
@@ -20,12 +19,6 @@ INPUT = 'input: "x" input_shape { dim: [1, 3, 8, 8] }\n'
 RELU = 'layer { type: "ReLU" bottom: "x" top: "x" }\n'
 ONE_THREAD = ["--device", "cpu", "--threads", 1]  # stacks count as memory
 LAYERS, SETTINGS, MB = 100_000, 500_000, 1 << 20
-
-
-def restrict():
-    """The process is killed after a second on the processor, and cannot allocate past 100 MB."""
-    resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
-    resource.setrlimit(resource.RLIMIT_DATA, (100_000_000,) * 2)
 
 
 def write(path, content, size=0):

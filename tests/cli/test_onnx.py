@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from test_limits import restrict
 
 import onnx_files
 from caffe_files import field
-from harness import TOLERANCE, disagreement
+from harness import TOLERANCE, disagreement, restrict
 
 onnx = pytest.importorskip("onnx")
 from onnx import TensorProto, helper, numpy_helper  # noqa: E402

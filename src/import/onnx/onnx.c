@@ -143,6 +143,8 @@ kiln_status kiln_onnx_prepare_graph(kiln_onnx *onnx, const Kiln__Onnx__Graph *gr
         return kiln_fail(KILN_UNSUPPORTED, "has sparse initializers, which are not supported");
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const char *name = kiln_onnx_global_name(scope_or_null, graph->initializer[i]->name);
+        if (scope_or_null && kiln_map_get(&onnx->initializers, name))
+            return kiln_fail(KILN_BAD_INPUT, "initializer '%s' is defined twice", name);
         KILN_TRY(kiln_map_put(scratch, &onnx->initializers, name, graph->initializer[i]));
     }
     KILN_TRY(kiln_onnx_sort_nodes(scratch, out_body));
