@@ -4,6 +4,8 @@ foreach(name engine overflow allocation device_memory endurance)
 endforeach()
 target_sources(test_engine_device_memory PRIVATE cuda_caller.c)
 target_sources(test_engine_endurance PRIVATE cuda_caller.c)
+# They read how much of a GPU's memory is in use, by any process.
+set_tests_properties(engine_device_memory engine_endurance PROPERTIES RUN_SERIAL TRUE)
 
 add_library(kiln_test_scarcity OBJECT scarcity.c)
 target_link_libraries(kiln_test_scarcity PUBLIC kiln_test_support)
