@@ -17,4 +17,4 @@ kiln_add_operator_test(cuda cuda)
 # These two take a share of the table: waiting threads spin on a busy machine, and OpenCL compilers
 # for CPUs are slow. `test_operators opencl` runs all of it.
 kiln_add_operator_test(cpu_threads cpu 1/5 --threads=2)
-kiln_add_operator_test(opencl opencl 1/7)
+kiln_add_operator_test(opencl opencl 1/11)
