@@ -60,6 +60,12 @@ def test_activation(run, name):
     assert_close(run(f"[activation] activation={name}", x=4 * X), ACTIVATIONS[name](4 * X))
 
 
+@pytest.mark.parametrize("kind", ["dropout", "empty", "contrastive", "cost"])
+def test_a_layer_for_training_passes_its_input_on(run, kind):
+    result = run(f"{COPY} [{kind}] [activation] activation=relu")
+    assert_close(result, X.clip(0).reshape(len(X), -1) if kind == "cost" else X.clip(0))
+
+
 BIAS, FILTERS = values(8), values(8, 8, 3, 3)
 CONV = "[conv] filters=8 size=3 pad=1 activation=linear"
 
