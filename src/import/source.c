@@ -25,7 +25,6 @@ typedef struct file_list {
 struct kiln_source {
     kiln_format format;
     kiln_source_file model, weights;
-    const char *name; /* the model's, or else its configuration's */
     kiln_nvinfer *nvinfer;
     /* Both resolved, and NULL if the model is not on disk. They differ if its file is a link. */
     const char *folder, *real_path;
@@ -52,7 +51,6 @@ static kiln_status list_file(file_list *list, kiln_source_file file) {
 }
 
 static kiln_status read_nvinfer(kiln_source *source, kiln_source_file file) {
-    source->name = file.name;
     source->nvinfer = KILN_NEW(&source->list->arena, kiln_nvinfer, 1);
     if (!source->nvinfer)
         return kiln_no_memory();
@@ -73,7 +71,6 @@ static kiln_status adopt_files(kiln_source *source, const kiln_source_file *file
         }
     source->model = kiln_source_find(source, KILN_FILE_MODEL);
     source->weights = kiln_source_find(source, KILN_FILE_WEIGHTS);
-    source->name = source->model.name;
     if (!source->model.bytes)
         return kiln_fail(KILN_BAD_INPUT, "there is no model among the files");
     kiln_source_file nvinfer = kiln_source_find(source, KILN_FILE_NVINFER);
@@ -215,10 +212,6 @@ void kiln_source_close(kiln_source *source) {
     kiln_arena_free(&source->list->arena);
     free(source->list);
     free(source);
-}
-
-const char *kiln_source_name(const kiln_source *source) {
-    return source->name;
 }
 
 kiln_format kiln_source_format(const kiln_source *source) {

@@ -37,7 +37,6 @@ kiln_status kiln_source_create(const kiln_source_file *files, int count, kiln_so
 /* Accepts NULL. Imported graphs stay valid. */
 void kiln_source_close(kiln_source *source);
 
-const char *kiln_source_name(const kiln_source *source);
 bool kiln_source_has_weights(const kiln_source *source);
 
 /* All that kiln_source_create needs to make this source again, owned by the source. The model is
