@@ -4,7 +4,11 @@ import json
 import shlex
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+
+import onnx_files
+from caffe_files import field
 
 QUICK = ["--device", "cpu", "--threads", 1, "--runs", 1]
 OPERATORS = {
@@ -128,6 +132,20 @@ def test_model_gives_its_distinct_layers(kiln, tmp_path):
         "softmax --shape 2x5x1x1",
     ]
     assert [case["name"] for case in report["cases"]][:2] == ["0", "2"]
+
+
+def test_model_gives_its_products_and_its_resizes(kiln, tmp_path):
+    linear = field(5, field(1, "mode") + field(4, "linear") + field(20, 3))
+    wires = field(1, "square") + field(1, "") + field(1, "scales") + field(2, "y")
+    body = onnx_files.node("MatMul", ["x", "x"], "square")
+    body += onnx_files.constant("scales", np.array([1, 1, 2, 3]))
+    body += field(1, wires + field(4, "Resize") + linear)
+    model = tmp_path / "net.onnx"
+    model.write_bytes(onnx_files.model(body, (1, 2, 4, 4)))
+    assert cases_of(kiln.json("optest", model, *QUICK)) == [
+        "gemm --m 4 --n 4 --k 4 --batch 2",
+        "resizebilinear --shape 1x2x4x4 --size 8x12 --sampling half-pixel",
+    ]
 
 
 @pytest.mark.parametrize(

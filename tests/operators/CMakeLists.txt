@@ -14,6 +14,12 @@ endfunction()
 
 kiln_add_operator_test(cpu cpu)
 kiln_add_operator_test(cuda cuda)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64) # else only the processor's widest kernels would run
+  foreach(isa plain avx2)
+    kiln_add_operator_test(cpu_${isa} cpu)
+    set_property(TEST operators_cpu_${isa} APPEND PROPERTY ENVIRONMENT KILN_CPU_ISA=${isa})
+  endforeach()
+endif()
 # These two take a share of the table: waiting threads spin on a busy machine, and OpenCL compilers
 # for CPUs are slow. `test_operators opencl` runs all of it.
 kiln_add_operator_test(cpu_threads cpu 1/5 --threads=2)
