@@ -56,7 +56,10 @@ static kiln_status deal_crew(kiln_host_device *device, kiln_crew **out_crew) {
     pthread_mutex_lock(&device->lock);
     kiln_crew **crew = &device->crews[device->next_crew];
     device->next_crew = (device->next_crew + 1) % device->crew_count;
-    kiln_status status = *crew ? NULL : kiln_crew_create(device->threads, device->is_crowded, crew);
+    /* A lone thread's crew stays NULL, and compiling reads the first without the lock. */
+    bool is_missing = !*crew && device->threads > 1;
+    kiln_status status =
+        is_missing ? kiln_crew_create(device->threads, device->is_crowded, crew) : NULL;
     *out_crew = *crew;
     pthread_mutex_unlock(&device->lock);
     return status;
